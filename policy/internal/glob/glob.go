@@ -1,0 +1,48 @@
+// Package glob matches the policy language's wildcards: * for any run of
+// characters and ? for exactly one. Start with [Match].
+package glob
+
+import (
+	"strings"
+	"unicode/utf8"
+)
+
+// Match reports whether s matches pattern. It backtracks only to the latest
+// star, so it takes at most len(pattern)*len(s) steps.
+func Match(pattern, s string) bool {
+	p, i, afterStar, resume := 0, 0, -1, 0
+	for i < len(s) {
+		switch {
+		case p < len(pattern) && pattern[p] == '*':
+			if p++; p == len(pattern) {
+				return true
+			}
+			afterStar, resume = p, i
+		case p < len(pattern) && pattern[p] == '?':
+			_, width := utf8.DecodeRuneInString(s[i:])
+			p, i = p+1, i+width
+		case p < len(pattern) && pattern[p] == s[i]:
+			p, i = p+1, i+1
+		case afterStar >= 0:
+			_, width := utf8.DecodeRuneInString(s[resume:])
+			resume += width
+			p, i = afterStar, resume
+		default:
+			return false
+		}
+	}
+	return strings.TrimLeft(pattern[p:], "*") == ""
+}
+
+// MatchAny reports whether s matches one of the patterns.
+func MatchAny(patterns []string, s string) bool {
+	for _, pattern := range patterns {
+		if Match(pattern, s) {
+			return true
+		}
+	}
+	return false
+}
+
+// Has reports whether s holds a wildcard.
+func Has(s string) bool { return strings.ContainsAny(s, "*?") }

@@ -1,0 +1,141 @@
+// Package tree reads JSON documents held as map[string]any, []any, string,
+// float64, bool and nil. A tree is never written to once built, so versions of
+// a document share the parts that did not change. Start with [Decode] and [Get].
+package tree
+
+import (
+	"encoding/json"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Get returns the value under a path of map keys, or nil.
+func Get(node any, path ...string) any {
+	for _, key := range path {
+		fields, _ := node.(map[string]any)
+		node = fields[key]
+	}
+	return node
+}
+
+// String returns the string under a path, or "".
+func String(node any, path ...string) string {
+	s, _ := Get(node, path...).(string)
+	return s
+}
+
+// Map returns the object under a path, or nil.
+func Map(node any, path ...string) map[string]any {
+	fields, _ := Get(node, path...).(map[string]any)
+	return fields
+}
+
+// List returns the list under a path, or nil.
+func List(node any, path ...string) []any {
+	items, _ := Get(node, path...).([]any)
+	return items
+}
+
+// With returns node with value under path, copying only the containers on the
+// way. A step into a list is the index of an existing item.
+func With(node any, path []string, value any) any {
+	if len(path) == 0 {
+		return value
+	}
+	if items, ok := node.([]any); ok {
+		if i, err := strconv.Atoi(path[0]); err == nil && i >= 0 && i < len(items) {
+			items = slices.Clone(items)
+			items[i] = With(items[i], path[1:], value)
+			return items
+		}
+	}
+	old, _ := node.(map[string]any)
+	fields := make(map[string]any, len(old)+1)
+	maps.Copy(fields, old)
+	fields[path[0]] = With(old[path[0]], path[1:], value)
+	return fields
+}
+
+// Equal compares two trees, without descending into what they share.
+func Equal(a, b any) bool {
+	if Shared(a, b) {
+		return true
+	}
+	switch a := a.(type) {
+	case map[string]any:
+		b, ok := b.(map[string]any)
+		return ok && maps.EqualFunc(a, b, Equal)
+	case []any:
+		b, ok := b.([]any)
+		return ok && slices.EqualFunc(a, b, Equal)
+	}
+	return false
+}
+
+// Shared reports whether a and b are equal scalars or the very same container.
+func Shared(a, b any) bool {
+	switch x := a.(type) {
+	case map[string]any:
+		y, ok := b.(map[string]any)
+		return ok && reflect.ValueOf(x).UnsafePointer() == reflect.ValueOf(y).UnsafePointer()
+	case []any:
+		y, ok := b.([]any)
+		return ok && len(x) == len(y) && (len(x) == 0 || &x[0] == &y[0])
+	}
+	return a == b
+}
+
+// Text returns a string as it is and any other value as JSON.
+func Text(node any) string {
+	switch v := node.(type) {
+	case string:
+		return v
+	case bool:
+		return strconv.FormatBool(v)
+	case float64:
+		return strconv.FormatFloat(v, 'f', -1, 64)
+	}
+	encoded, _ := json.Marshal(node) // a tree always encodes
+	return string(encoded)
+}
+
+// Fits reports whether node, written out, takes at most about limit bytes. It
+// stops early, because a tree that shares its parts can be exponentially larger
+// than its memory.
+func Fits(node any, limit int) bool { return spend(node, limit) >= 0 }
+
+func spend(node any, left int) int {
+	left -= 2
+	switch v := node.(type) {
+	case string:
+		left -= len(v)
+	case []any:
+		for _, item := range v {
+			if left = spend(item, left); left < 0 {
+				break
+			}
+		}
+	case map[string]any:
+		for key, value := range v {
+			if left = spend(value, left-len(key)); left < 0 {
+				break
+			}
+		}
+	}
+	return left
+}
+
+var pointerEscaper = strings.NewReplacer("~", "~0", "/", "~1")
+
+// Pointer writes a path as an RFC 6901 JSON pointer.
+func Pointer(path ...string) string {
+	var b strings.Builder
+	for _, step := range path {
+		b.WriteByte('/')
+		b.WriteString(pointerEscaper.Replace(step))
+	}
+	return b.String()
+}
