@@ -1,0 +1,135 @@
+package expr
+
+import (
+	"errors"
+	"math/rand/v2"
+	"regexp"
+	"regexp/syntax"
+	"strings"
+
+	"github.com/attestgate/attestgate/policy/internal/glob"
+	"github.com/blang/semver/v4"
+)
+
+const (
+	// regexpByteCost is the cost of compiling a byte of a regular expression during a run.
+	regexpByteCost = 256
+	// maxRandomRepeat is how often * and + repeat at most in random().
+	maxRandomRepeat = 64
+)
+
+var matchFunctions = map[string]function{
+	"pattern_match": {"s sn", func(r *run, a []any) (any, error) {
+		r.spendMatch(a[0].(string), text(a[1]))
+		return glob.Match(a[0].(string), text(a[1])), nil
+	}},
+	"regex_match": {"r sn", func(r *run, a []any) (any, error) {
+		re := a[0].(*regexp.Regexp)
+		r.spendMatch(re.String(), text(a[1]))
+		return re.MatchString(text(a[1])), nil
+	}},
+	"regex_replace_all":         regexReplace(true),
+	"regex_replace_all_literal": regexReplace(false),
+	"label_match": {"o o", func(r *run, a []any) (any, error) {
+		return r.subset(a[0].(map[string]any), a[1].(map[string]any)), nil
+	}},
+	"semver_compare": {"s s", func(r *run, a []any) (any, error) {
+		r.spend(len(a[1].(string)) * valueCost)
+		inRange, err := semver.ParseRange(a[1].(string))
+		if err != nil {
+			return nil, err
+		}
+		version, err := semver.Parse(a[0].(string))
+		if err != nil {
+			return nil, err
+		}
+		return inRange(version), nil
+	}},
+	"random": {"s", func(r *run, a []any) (any, error) {
+		if a[0] == "" {
+			return nil, errors.New("no pattern provided")
+		}
+		r.spend(len(a[0].(string)) * regexpByteCost)
+		re, err := syntax.Parse(a[0].(string), syntax.Perl)
+		if err != nil {
+			return nil, err
+		}
+		var out strings.Builder
+		generate(r, &out, re)
+		return out.String(), nil
+	}},
+}
+
+// spendMatch pays for matching, which at worst takes time in proportion to the product of the two lengths.
+func (r *run) spendMatch(pattern, s string) { r.spend(len(s) * (1 + len(pattern)/valueCost)) }
+
+func regexReplace(expand bool) function {
+	return function{"r sn sn", func(r *run, a []any) (any, error) {
+		re, s, with := a[0].(*regexp.Regexp), text(a[1]), text(a[2])
+		r.spendMatch(re.String(), s)
+		references := 0
+		if expand {
+			references = strings.Count(with, "$")
+		}
+		if size := len(s); (size+1)*(1+len(with)+references) > maxString { // may be too long: measure it
+			re.ReplaceAllStringFunc(s, func(match string) string {
+				size += len(with) + (references-1)*len(match)
+				r.reserve(size)
+				return ""
+			})
+		}
+		if expand {
+			return re.ReplaceAllString(s, with), nil
+		}
+		return re.ReplaceAllLiteralString(s, with), nil
+	}}
+}
+
+// generate writes a random string that re matches. Go's global source is ChaCha8, seeded by the system.
+func generate(r *run, out *strings.Builder, re *syntax.Regexp) {
+	r.spend(valueCost + len(re.Rune))
+	repeat := func(least, most int) {
+		for range least + rand.N(most-least+1) {
+			generate(r, out, re.Sub[0])
+		}
+	}
+	switch re.Op {
+	case syntax.OpLiteral:
+		out.WriteString(string(re.Rune))
+	case syntax.OpCharClass:
+		out.WriteRune(randomRune(re.Rune))
+	case syntax.OpAnyChar, syntax.OpAnyCharNotNL:
+		out.WriteRune(randomRune([]rune{'!', '~'}))
+	case syntax.OpAlternate:
+		generate(r, out, re.Sub[rand.N(len(re.Sub))])
+	case syntax.OpQuest:
+		repeat(0, 1)
+	case syntax.OpStar:
+		repeat(0, maxRandomRepeat)
+	case syntax.OpPlus:
+		repeat(1, maxRandomRepeat)
+	case syntax.OpRepeat:
+		if re.Max < 0 {
+			repeat(re.Min, re.Min+maxRandomRepeat)
+		} else {
+			repeat(re.Min, re.Max)
+		}
+	default:
+		for _, sub := range re.Sub {
+			generate(r, out, sub)
+		}
+	}
+}
+
+// randomRune picks evenly from ranges, which holds the first and last rune of each.
+func randomRune(ranges []rune) (picked rune) {
+	var total rune
+	for i := 0; i < len(ranges); i += 2 {
+		size := ranges[i+1] - ranges[i] + 1
+		total += size
+		if n := rand.N(total); n < size {
+			picked = ranges[i] + n
+		}
+	}
+	return picked
+}

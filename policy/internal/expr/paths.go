@@ -1,0 +1,50 @@
+package expr
+
+import (
+	"slices"
+
+	jp "github.com/kyverno/go-jmespath"
+)
+
+// readWhole records what ast reads when its current value is at the path at, and its result is used whole.
+// The root is the empty path; nil is a value that is not a plain part of the root.
+func (e *Expr) readWhole(ast jp.ASTNode, at []string) {
+	path := e.read(ast, at)
+	if path != nil && !slices.ContainsFunc(e.paths, func(p []string) bool { return slices.Equal(p, path) }) {
+		e.paths = append(e.paths, path)
+	}
+}
+
+// read is like readWhole, but returns the path of the result, which the caller may extend.
+func (e *Expr) read(ast jp.ASTNode, at []string) []string {
+	if at == nil {
+		return nil
+	}
+	switch ast.NodeType {
+	case jp.ASTField:
+		return append(slices.Clip(at), ast.Value.(string))
+	case jp.ASTCurrentNode, jp.ASTIdentity, jp.ASTIndex, jp.ASTSlice:
+		if len(at) == 0 {
+			return []string{"@"}
+		}
+		if ast.NodeType == jp.ASTCurrentNode || ast.NodeType == jp.ASTIdentity {
+			return at
+		}
+		e.readWhole(jp.ASTNode{NodeType: jp.ASTIdentity}, at)
+	case jp.ASTSubexpression, jp.ASTIndexExpression, jp.ASTPipe:
+		left, before := e.read(ast.Children[0], at), len(e.paths)
+		right := e.read(ast.Children[1], left)
+		if right == nil && len(e.paths) == before {
+			e.readWhole(jp.ASTNode{NodeType: jp.ASTIdentity}, left) // looked up, though nothing below it is
+		}
+		return right
+	case jp.ASTProjection, jp.ASTFilterProjection, jp.ASTValueProjection:
+		e.readWhole(ast.Children[0], at)
+	case jp.ASTExpRef: // runs on the items of another argument
+	default:
+		for _, child := range ast.Children {
+			e.readWhole(child, at)
+		}
+	}
+	return nil
+}
