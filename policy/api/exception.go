@@ -4,6 +4,8 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 // PolicyException exempts some objects from some rules. It is served as kyverno.io/v2 and v2beta1.
 // +kubebuilder:object:root=true
+// +kubebuilder:resource:shortName=polex,categories=kyverno
+// +kubebuilder:metadata:annotations="versions=v2 v2beta1"
 type PolicyException struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`

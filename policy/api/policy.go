@@ -16,6 +16,19 @@ import (
 
 // Policy is a set of rules for the objects of its own namespace.
 // +kubebuilder:object:root=true
+// +kubebuilder:resource:shortName=pol,categories=kyverno
+// +kubebuilder:subresource:status
+// +kubebuilder:metadata:annotations="versions=v1 v2beta1"
+// +kubebuilder:printcolumn:name=ADMISSION,type=boolean,JSONPath=`.spec.admission`
+// +kubebuilder:printcolumn:name=BACKGROUND,type=boolean,JSONPath=`.spec.background`
+// +kubebuilder:printcolumn:name=READY,type=string,JSONPath=`.status.conditions[?(@.type == "Ready")].status`
+// +kubebuilder:printcolumn:name=AGE,type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="FAILURE POLICY",type=string,JSONPath=`.spec.failurePolicy`,priority=1
+// +kubebuilder:printcolumn:name=VALIDATE,type=integer,JSONPath=`.status.rulecount.validate`,priority=1
+// +kubebuilder:printcolumn:name=MUTATE,type=integer,JSONPath=`.status.rulecount.mutate`,priority=1
+// +kubebuilder:printcolumn:name=GENERATE,type=integer,JSONPath=`.status.rulecount.generate`,priority=1
+// +kubebuilder:printcolumn:name="VERIFY IMAGES",type=integer,JSONPath=`.status.rulecount.verifyimages`,priority=1
+// +kubebuilder:printcolumn:name=MESSAGE,type=string,JSONPath=`.status.conditions[?(@.type == "Ready")].message`
 type Policy struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
@@ -24,9 +37,28 @@ type Policy struct {
 	Status PolicyStatus `json:"status,omitzero"`
 }
 
-// ClusterPolicy is a set of rules for the whole cluster.
+// ClusterPolicy is a set of rules for the whole cluster. It converts to a Policy.
 // +kubebuilder:object:root=true
-type ClusterPolicy Policy
+// +kubebuilder:resource:scope=Cluster,shortName=cpol,categories=kyverno
+// +kubebuilder:subresource:status
+// +kubebuilder:metadata:annotations="versions=v1 v2beta1"
+// +kubebuilder:printcolumn:name=ADMISSION,type=boolean,JSONPath=`.spec.admission`
+// +kubebuilder:printcolumn:name=BACKGROUND,type=boolean,JSONPath=`.spec.background`
+// +kubebuilder:printcolumn:name=READY,type=string,JSONPath=`.status.conditions[?(@.type == "Ready")].status`
+// +kubebuilder:printcolumn:name=AGE,type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="FAILURE POLICY",type=string,JSONPath=`.spec.failurePolicy`,priority=1
+// +kubebuilder:printcolumn:name=VALIDATE,type=integer,JSONPath=`.status.rulecount.validate`,priority=1
+// +kubebuilder:printcolumn:name=MUTATE,type=integer,JSONPath=`.status.rulecount.mutate`,priority=1
+// +kubebuilder:printcolumn:name=GENERATE,type=integer,JSONPath=`.status.rulecount.generate`,priority=1
+// +kubebuilder:printcolumn:name="VERIFY IMAGES",type=integer,JSONPath=`.status.rulecount.verifyimages`,priority=1
+// +kubebuilder:printcolumn:name=MESSAGE,type=string,JSONPath=`.status.conditions[?(@.type == "Ready")].message`
+type ClusterPolicy struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec   Spec         `json:"spec"`
+	Status PolicyStatus `json:"status,omitzero"`
+}
 
 // Spec holds a policy's rules and the settings they share.
 type Spec struct {

@@ -1,0 +1,86 @@
+# Pinned programs are installed under $(TOOLS) and linked into $(TOOLS)/bin: from
+# conda-forge where micromamba is present, and otherwise through the Go toolchain.
+TOOLS := $(abspath $(or $(ATTESTGATE_TOOLS),.tools))
+export ATTESTGATE_TOOLS := $(TOOLS)
+export PATH := $(TOOLS)/bin:$(PATH)
+
+KUBERNETES     := 1.34.3
+ETCD           := 3.4.16
+HELM           := 4.2.0
+COSIGN2        := 2.6.0
+COSIGN3        := 3.0.4
+GOLANGCI_LINT  := 2.12.2
+CONTROLLER_GEN := 0.22.0
+SETUP_ENVTEST  := 0.25.3
+
+CRDS      := charts/attestgate/crds
+GENERATED := $(CRDS) policy/api
+
+.PHONY: build demo test test-unit test-e2e lint generate check-generated tools
+
+build:
+	go build -o bin/attestgate ./cmd/attestgate
+
+demo:
+	@go run ./e2e/demo
+
+test: test-unit test-e2e
+
+# CI passes UNIT_FLAGS=-race.
+test-unit:
+	go test $(UNIT_FLAGS) ./...
+
+test-e2e: tools build
+	ATTESTGATE_BINARY=$(CURDIR)/bin/attestgate go test -tags e2e -count=1 $(E2E_FLAGS) ./e2e/...
+
+lint: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT).done check-generated
+	go vet -tags e2e ./...
+	$(TOOLS)/bin/golangci-lint run ./...
+
+generate: $(TOOLS)/controller-gen-$(CONTROLLER_GEN).done
+	$(TOOLS)/bin/controller-gen object crd:maxDescLen=200 paths=./policy/api/... output:crd:dir=$(CRDS)
+	go run ./policy/api/internal/crdversions $(CRDS)/*.yaml
+
+check-generated:
+	@sum() { find $(GENERATED) -type f | sort | xargs cksum; }; before=$$(sum) && $(MAKE) -s generate && \
+	test "$$before" = "$$(sum)" || { echo "generated files were out of date: commit what make generate writes"; exit 1; }
+
+tools: $(addprefix $(TOOLS)/,$(addsuffix .done,kubernetes-$(KUBERNETES) helm-$(HELM) cosign2-$(COSIGN2) cosign3-$(COSIGN3)))
+
+# Each tool has the folder of its stamp file, less ".done".
+prefix = $(basename $@)
+link = mkdir -p $(TOOLS)/bin && ln -sf $(prefix)/bin/$(1) $(TOOLS)/bin/$(or $(2),$(1))
+go-install = GOBIN=$(prefix)/bin go install $(1)
+
+ifneq ($(shell command -v micromamba),)
+install = micromamba create -q -y -p $(prefix) -c conda-forge $(1)
+install-kubernetes = $(call install,kubernetes-server=$* kubernetes-client=$* etcd=$(ETCD))
+else
+install = $(call go-install,$(2))
+install-kubernetes = $(call go-install,sigs.k8s.io/controller-runtime/tools/setup-envtest@v$(SETUP_ENVTEST)) && \
+	sh e2e/install-kubernetes.sh $* $(prefix)
+endif
+
+$(TOOLS)/kubernetes-%.done:
+	$(install-kubernetes)
+	for program in etcd kube-apiserver kube-controller-manager kubectl; do $(call link,$$program); done && touch $@
+
+$(TOOLS)/helm-%.done:
+	$(call install,kubernetes-helm=$*,helm.sh/helm/v4/cmd/helm@v$*)
+	$(call link,helm) && touch $@
+
+$(TOOLS)/cosign2-%.done:
+	$(call install,cosign=$*,github.com/sigstore/cosign/v2/cmd/cosign@v$*)
+	$(call link,cosign,cosign2) && touch $@
+
+$(TOOLS)/cosign3-%.done:
+	$(call install,cosign=$*,github.com/sigstore/cosign/v3/cmd/cosign@v$*)
+	$(call link,cosign,cosign3) && touch $@
+
+$(TOOLS)/golangci-lint-%.done:
+	$(call install,golangci-lint=$*,github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$*)
+	$(call link,golangci-lint) && touch $@
+
+$(TOOLS)/controller-gen-%.done:
+	$(call go-install,sigs.k8s.io/controller-tools/cmd/controller-gen@v$*)
+	$(call link,controller-gen) && touch $@
