@@ -127,6 +127,13 @@ func (c *Cache[K, V]) Peek(key K) (value V, ok bool) {
 	return it.value, true
 }
 
+// Put stores an entry that was loaded elsewhere.
+func (c *Cache[K, V]) Put(key K, entry Entry[V]) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.store(key, entry)
+}
+
 // Remove forgets the value for key. A load in progress still stores its result.
 func (c *Cache[K, V]) Remove(key K) {
 	c.mu.Lock()

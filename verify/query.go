@@ -22,6 +22,12 @@ type Query struct {
 	SigstoreBundle bool
 	// NoCache neither reuses nor keeps a result.
 	NoCache bool
+	// Recheck reuses a pass only for as long as a refusal would be. Ask again with it
+	// before refusing an image over its Statements, so that a new attestation is seen.
+	Recheck bool
+
+	// everything reads all evidence, and patient waits for all of it.
+	everything, patient bool
 }
 
 // Reason says why an image was refused.
@@ -60,6 +66,6 @@ type Statement struct {
 	Predicate any
 	// Signer is one of Result.Signers.
 	Signer string
-	// SignedAt is the time proven by a log or a timestamp authority, or zero.
+	// SignedAt is the earliest time proven by a log or a timestamp authority, or zero.
 	SignedAt time.Time
 }

@@ -1,7 +1,7 @@
 package verify
 
-// AuthoritySpec describes whom to trust. Exactly one of Key, KMS, Keyless, and
-// Certificate or CertificateChain is set. Keys and certificates are PEM text.
+// AuthoritySpec describes whom to trust: a Key, a KMS key, or certificates by any
+// of Certificate, CertificateChain and Keyless. Keys and certificates are PEM text.
 type AuthoritySpec struct {
 	// Key is one public key; see [SplitKeys].
 	Key string
@@ -42,6 +42,9 @@ type Keyless struct {
 	SubjectRegExp, IssuerRegExp string
 	// Extensions maps Fulcio extensions, by name (githubWorkflowRepository) or OID, to values with wildcards.
 	Extensions map[string]string
-	// Roots replaces the trust root's certificate authorities.
-	Roots string
+	// Literal turns the wildcards off.
+	Literal bool
+	// Roots replaces the trust root's certificate authorities. Intermediates may link
+	// a certificate to them, but are not trusted themselves.
+	Roots, Intermediates string
 }

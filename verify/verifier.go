@@ -6,9 +6,15 @@
 package verify
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"net/http"
 	"time"
+
+	"github.com/sigstore/sigstore/pkg/signature/kms"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/attestgate/attestgate/cache"
 	"github.com/attestgate/attestgate/verify/registry"
@@ -16,9 +22,12 @@ import (
 
 // Options configures a [Verifier]. The zero value reads public registries and trusts public Sigstore.
 type Options struct {
+	// Registry also lends its Fence to transparency logs and key services, and its TLS to logs and TUF.
 	Registry registry.Options
 	// TrustedRoot is a trusted_root.json to use instead of fetching one through TUF.
 	TrustedRoot []byte
+	// TUF is asked for the trust root when an authority first needs it.
+	TUF TUF
 	// PassTTL is how long a pass is reused; default one hour.
 	PassTTL time.Duration
 	// NoCache makes every query behave as if it had NoCache set.
@@ -26,50 +35,197 @@ type Options struct {
 	// MaxEntries and MaxBytes bound the cache of results; default 50,000 and 128 MiB.
 	MaxEntries int
 	MaxBytes   int64
-	// Now is the clock of the caches; default time.Now.
+	// Now is the clock of the caches and of certificates with no proven time; default time.Now.
 	Now func() time.Time
 }
 
 // Verifier resolves and verifies images. It is safe for concurrent use.
-type Verifier struct{ registry *registry.Client }
+type Verifier struct {
+	opts         Options
+	registry     *registry.Client
+	logTransport http.RoundTripper
+	fixedRoot    *trustRoot
+	large        *semaphore.Weighted
 
-var errPending = errors.New("the verifier is not linked")
+	results  *cache.Cache[resultKey, *Result]
+	listings *cache.Cache[listingKey, listing]
+	roots    *cache.Cache[struct{}, *trustRoot]
+	keys     *cache.Cache[kmsKey, *publicKey]
+	services *cache.Cache[string, kms.SignerVerifier]
+}
+
+// resultKey holds everything that a result depends on.
+type resultKey struct {
+	registry, path, digest, credentials, repository string
+	authority, key, root, predicateType             string
+	oci11, bundles, noCache, recheck                bool
+}
+
+func keyOf(q *Query, t *trust) resultKey {
+	key := resultKey{
+		q.Image.Registry, q.Image.Path, q.Image.Digest, q.Credentials.ID(), q.Repository,
+		q.Authority.fingerprint, "", t.root.id, q.PredicateType,
+		q.OCI11, q.SigstoreBundle, q.NoCache, q.Recheck,
+	}
+	if t.key != nil && q.Authority.kms != "" {
+		key.key = t.key.name
+	}
+	return key
+}
 
 // New checks the options and returns a verifier. It makes no request.
-func New(opts Options) (*Verifier, error) { return &Verifier{}, nil }
+func New(opts Options) (*Verifier, error) {
+	if opts.Now == nil {
+		opts.Now = time.Now
+	}
+	if opts.Registry.Now == nil {
+		opts.Registry.Now = opts.Now
+	}
+	opts.PassTTL = cmp.Or(opts.PassTTL, time.Hour)
+	client, err := registry.New(opts.Registry)
+	if err != nil {
+		return nil, err
+	}
+	logTransport := opts.Registry.Fence.Transport()
+	logTransport.TLSClientConfig = opts.Registry.TLS.Clone()
+	small := cache.Options{Now: opts.Now}
+	v := &Verifier{
+		opts: opts, registry: client, logTransport: logTransport, fixedRoot: noRoot,
+		large:    semaphore.NewWeighted(largeBytes),
+		results:  cache.New[resultKey, *Result](cache.Options{MaxEntries: cmp.Or(opts.MaxEntries, 50_000), MaxBytes: cmp.Or(opts.MaxBytes, 128<<20), Now: opts.Now}),
+		listings: cache.New[listingKey, listing](cache.Options{MaxEntries: 4096, MaxBytes: 32 << 20, Now: opts.Now}),
+		roots:    cache.New[struct{}, *trustRoot](small),
+		keys:     cache.New[kmsKey, *publicKey](small),
+		services: cache.New[string, kms.SignerVerifier](small),
+	}
+	if opts.TrustedRoot != nil {
+		if v.fixedRoot, err = parseTrustRoot(opts.TrustedRoot); err != nil {
+			return nil, fmt.Errorf("trusted root: %w", err)
+		}
+	}
+	return v, nil
+}
 
 // Registry returns the client that the verifier reads with.
 func (v *Verifier) Registry() *registry.Client { return v.registry }
 
+// CacheStats describes the cache of results.
+func (v *Verifier) CacheStats() cache.Stats { return v.results.Stats() }
+
 // Resolve returns the image with its Digest set. An image that has one costs
 // nothing. With fresh, the registry is asked whatever the tag TTL.
 func (v *Verifier) Resolve(ctx context.Context, image registry.Image, creds registry.Credentials, fresh bool) (registry.Image, error) {
-	return image, errPending
+	if image.Digest != "" {
+		return image, nil
+	}
+	found, err := v.registry.Describe(ctx, image, creds, fresh)
+	return image.WithDigest(found.Digest), err
+}
+
+// Cached returns what Verify would if that needs no waiting, and otherwise nil.
+func (v *Verifier) Cached(q Query) *Result {
+	if q.Authority == nil {
+		return nil
+	}
+	t, ok := v.heldTrust(q.Authority)
+	if !ok {
+		return nil
+	}
+	result, _ := v.results.Peek(keyOf(&q, &t))
+	return result
 }
 
 // Verify answers a query. A refusal is a Result; an error means that it could not
 // find out, and is short, stable and free of credentials and replies. Concurrent
 // queries about one digest share its evidence, whatever their authorities.
-func (v *Verifier) Verify(ctx context.Context, q Query) (*Result, error) { return nil, errPending }
+func (v *Verifier) Verify(ctx context.Context, q Query) (*Result, error) {
+	if result := v.Cached(q); result != nil {
+		return result, nil
+	}
+	if q.Authority == nil {
+		return nil, errors.New("the query has no authority")
+	}
+	ctx, store, t, err := v.prepare(ctx, &q)
+	if err != nil {
+		return nil, err
+	}
+	key := keyOf(&q, &t)
+	result, err := v.results.Get(ctx, key, func(ctx context.Context) (cache.Entry[*Result], error) {
+		entry, err := v.decide(ctx, q, v.gather(ctx, q, store, t))
+		if q.NoCache {
+			entry.TTL = 0
+		} else if q.Recheck && err == nil {
+			usual := key
+			usual.recheck = false
+			v.results.Put(usual, entry)
+			entry.TTL, entry.RefreshAfter = min(entry.TTL, refusalTTL), 0
+		}
+		return entry, err
+	})
+	if err != nil && err == ctx.Err() && q.Authority.rekor != nil { //nolint:errorlint // a wrapped one has its name
+		return nil, registry.Unreachable("registry "+v.registry.Host(store)+" or the transparency log "+q.Authority.rekor.Host, err)
+	}
+	return result, v.named(ctx, store, err)
+}
 
-// Cached returns what Verify would if that needs no waiting, and otherwise nil.
-func (v *Verifier) Cached(q Query) *Result { return nil }
+// prepare does what comes before work that other callers may join.
+func (v *Verifier) prepare(ctx context.Context, q *Query) (_ context.Context, store registry.Image, t trust, err error) {
+	q.NoCache = q.NoCache || v.opts.NoCache
+	if store, err = q.store(); err != nil {
+		return ctx, store, t, err
+	}
+	if ctx, err = registry.Pace(ctx); err != nil || q.Authority == nil {
+		return ctx, store, t, v.named(ctx, store, err)
+	}
+	return ctx, store, v.loadTrust(ctx, q.Authority), nil
+}
 
 // Prefetch starts to fetch the evidence that q needs and returns at once, so that
 // queries asked one after another still fetch side by side. It ignores q.Authority.
-func (v *Verifier) Prefetch(ctx context.Context, q Query) {}
+func (v *Verifier) Prefetch(ctx context.Context, q Query) {
+	if q.Authority = nil; q.NoCache || v.opts.NoCache {
+		return
+	}
+	go func() {
+		ctx, store, _, err := v.prepare(ctx, &q)
+		if err != nil {
+			return
+		}
+		each(q.sources(), func(_ int, source Format) {
+			items, _, _ := v.needed(ctx, q, store, source)
+			each(items, func(_ int, it item) {
+				if it.err == nil && it.layer.Size <= maxPartBytes {
+					_, _ = v.registry.Blob(ctx, store, q.Credentials, it.layer)
+				}
+			})
+		})
+	}()
+}
 
-// CacheStats describes the cache of results.
-func (v *Verifier) CacheStats() cache.Stats { return cache.Stats{} }
+// Inspect is Verify with no cached result, and with each piece of evidence that it looked at.
+// The findings come with an error too.
+func (v *Verifier) Inspect(ctx context.Context, q Query) (*Result, []*Finding, error) {
+	if q.Authority == nil {
+		return nil, nil, errors.New("the query has no authority")
+	}
+	q.patient = true
+	ctx, store, t, err := v.prepare(ctx, &q)
+	if err != nil {
+		return nil, nil, err
+	}
+	g := v.gather(ctx, q, store, t)
+	entry, err := v.decide(ctx, q, g)
+	return entry.Value, g.findings, err
+}
 
-// Authority is one compiled, immutable statement of whom to trust.
-type Authority struct{ fingerprint string }
-
-// NewAuthority checks and compiles a spec. It does no I/O.
-func NewAuthority(spec AuthoritySpec) (*Authority, error) { return &Authority{}, nil }
-
-// Fingerprint is equal for authorities that trust the same.
-func (a *Authority) Fingerprint() string { return a.fingerprint }
-
-// SplitKeys returns each public key of a PEM text as its own PEM.
-func SplitKeys(text string) ([]string, error) { return nil, errPending }
+// List returns every signature and attestation of q.Image, with none of them verified.
+// It reads only q's Image, Credentials and Repository. The findings come with an error too.
+func (v *Verifier) List(ctx context.Context, q Query) ([]*Finding, error) {
+	q.Authority, q.everything = nil, true
+	ctx, store, t, err := v.prepare(ctx, &q)
+	if err != nil {
+		return nil, err
+	}
+	g := v.gather(ctx, q, store, t)
+	return g.findings, g.err
+}

@@ -75,20 +75,28 @@ func (f *Fence) Transport() *http.Transport {
 	}
 }
 
-// proxy judges the target of a proxied request, since the dialer sees only the
-// proxy. A name that resolves only at the proxy is left to the proxy.
+// proxy judges the target of a proxied request, since the dialer sees only the proxy.
 func (f *Fence) proxy(req *http.Request) (*url.URL, error) {
 	proxy, err := http.ProxyFromEnvironment(req)
-	if f == nil || proxy == nil {
-		return proxy, err
+	if proxy == nil {
+		return nil, err
 	}
-	addresses, _ := net.DefaultResolver.LookupNetIP(req.Context(), "ip", req.URL.Hostname())
+	return proxy, f.CheckHost(req.Context(), req.URL.Hostname())
+}
+
+// CheckHost judges what a name resolves to now, for a connection that another party
+// dials. A name that does not resolve here, as behind a proxy, passes.
+func (f *Fence) CheckHost(ctx context.Context, host string) error {
+	if f == nil {
+		return nil
+	}
+	addresses, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
 	for _, address := range addresses {
 		if err := f.check(address); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return proxy, nil
+	return nil
 }
 
 func (f *Fence) check(address netip.Addr) error {

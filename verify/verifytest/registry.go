@@ -6,10 +6,23 @@
 package verifytest
 
 import (
+	"cmp"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/base64"
+	"fmt"
+	"io"
+	"log"
+	"net"
 	"net/http"
+	"net/http/httptest"
+	"regexp"
+	"sync"
 	"time"
 
-	"github.com/attestgate/attestgate/verify"
+	storage "github.com/google/go-containerregistry/pkg/registry"
+
 	"github.com/attestgate/attestgate/verify/registry"
 )
 
@@ -26,87 +39,128 @@ type RegistryOptions struct {
 // Registry is an OCI registry on loopback. Its own Push and Sign methods are neither counted nor delayed.
 type Registry struct {
 	Host string // such as "127.0.0.1:41234"
+
+	opts    RegistryOptions
+	server  *httptest.Server
+	storage http.Handler
+	// attaching makes reading and rewriting a list of evidence one step.
+	attaching sync.Mutex
+
+	mu       sync.Mutex
+	password string
+	tokens   map[string]map[string]bool // repositories by Authorization header
+	requests []string
+	fault    func(http.ResponseWriter, *http.Request) bool
 }
 
 // NewRegistry starts a registry.
-func NewRegistry(opts RegistryOptions) *Registry { return &Registry{} }
+func NewRegistry(opts RegistryOptions) *Registry {
+	quiet := log.New(io.Discard, "", 0)
+	r := &Registry{opts: opts, storage: storage.New(storage.Logger(quiet), storage.WithReferrersSupport(opts.Referrers))}
+	r.SetPassword(opts.Password)
+	r.server = &httptest.Server{
+		Listener: must(net.Listen("tcp", cmp.Or(opts.Addr, "127.0.0.1:0"))),
+		Config:   &http.Server{Handler: http.HandlerFunc(r.serve), ErrorLog: quiet},
+	}
+	r.Host = r.server.Listener.Addr().String()
+	if opts.TLS {
+		r.server.StartTLS()
+	} else {
+		r.server.Start()
+	}
+	return r
+}
 
-// Close stops the registry.
-func (r *Registry) Close() {}
+// Close stops the registry, ending the requests that are in progress.
+func (r *Registry) Close() {
+	_ = r.server.Config.Close()
+	r.server.Close()
+}
 
 // Options returns client options that reach this registry.
-func (r *Registry) Options() registry.Options { return registry.Options{AllowHTTP: true} }
+func (r *Registry) Options() registry.Options {
+	if !r.opts.TLS {
+		return registry.Options{AllowHTTP: true}
+	}
+	roots := x509.NewCertPool()
+	roots.AddCert(r.server.Certificate())
+	return registry.Options{TLS: &tls.Config{RootCAs: roots}}
+}
 
 // CA returns the PEM certificate that a TLS registry is trusted by.
-func (r *Registry) CA() []byte { return nil }
+func (r *Registry) CA() []byte { return []byte(certificatesPEM(r.server.Certificate())) }
 
 // DockerConfig returns a .dockerconfigjson with the current password.
-func (r *Registry) DockerConfig() []byte { return nil }
+func (r *Registry) DockerConfig() []byte {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return encode(object{"auths": object{r.Host: object{"auth": base64.StdEncoding.EncodeToString([]byte(r.opts.Username + ":" + r.password))}}})
+}
 
 // SetPassword changes the password and revokes all tokens.
-func (r *Registry) SetPassword(password string) {}
+func (r *Registry) SetPassword(password string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.password, r.tokens = password, map[string]map[string]bool{}
+}
 
 // Requests returns "METHOD path" for each request since the last call.
-func (r *Registry) Requests() []string { return nil }
+func (r *Registry) Requests() (requests []string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	requests, r.requests = r.requests, nil
+	return requests
+}
 
 // Intercept lets fault see each request first; it returns true if it has answered. Nil removes it.
-func (r *Registry) Intercept(fault func(http.ResponseWriter, *http.Request) bool) {}
-
-// PushImage pushes a new, unique image as "repo:tag", moving the tag if it exists.
-// The result has both Tag and Digest.
-func (r *Registry) PushImage(repoTag string) registry.Image { return registry.Image{} }
-
-// PushIndex pushes an index of new images for linux/amd64 and linux/arm64.
-func (r *Registry) PushIndex(repoTag string) (index registry.Image, platforms []registry.Image) {
-	return
+func (r *Registry) Intercept(fault func(http.ResponseWriter, *http.Request) bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.fault = fault
 }
 
-// Format is how evidence is stored.
-type Format int
+func (r *Registry) serve(w http.ResponseWriter, req *http.Request) {
+	r.mu.Lock()
+	r.requests = append(r.requests, req.Method+" "+req.URL.Path)
+	fault := r.fault
+	r.mu.Unlock()
+	time.Sleep(r.opts.Delay)
+	if (fault == nil || !fault(w, req)) && r.admit(w, req) {
+		r.storage.ServeHTTP(w, req)
+	}
+}
 
-// The storage formats.
-const (
-	Legacy Format = iota // cosign 2: .sig and .att tags
-	Bundle               // cosign 3: Sigstore bundles as referrers
+var (
+	pathRepository  = regexp.MustCompile(`^/v2/(?:(.+)/(?:manifests|blobs|referrers|tags)/)?`)
+	scopeRepository = regexp.MustCompile(`repository:([^:]+):`)
 )
 
-// Sign adds a signature to an image. Annotations may be nil.
-func (r *Registry) Sign(image registry.Image, s *Signer, format Format, annotations map[string]string) {
-}
-
-// Attest adds an attestation whose predicate is the JSON encoding of predicate.
-func (r *Registry) Attest(image registry.Image, s *Signer, format Format, predicateType string, predicate any) {
-}
-
-// Signer signs with a key or with a certificate.
-type Signer struct{}
-
-// NewKeySigner returns a signer with a new key and no transparency log.
-func NewKeySigner() *Signer { return &Signer{} }
-
-// PublicKey returns the signer's key as PEM.
-func (s *Signer) PublicKey() string { return "" }
-
-// Spec describes an authority that trusts this signer.
-func (s *Signer) Spec() verify.AuthoritySpec { return verify.AuthoritySpec{} }
-
-// At returns the same signer, with its log entries and timestamps made at t.
-func (s *Signer) At(t time.Time) *Signer { return s }
-
-// Sigstore is a certificate authority, a certificate log, a transparency log and a timestamp authority.
-type Sigstore struct{}
-
-// NewSigstore returns a Sigstore with new keys.
-func NewSigstore() *Sigstore { return &Sigstore{} }
-
-// TrustedRoot returns its trusted_root.json.
-func (s *Sigstore) TrustedRoot() []byte { return nil }
-
-// KeySigner returns a signer with a new key whose signatures are logged.
-func (s *Sigstore) KeySigner() *Signer { return &Signer{} }
-
-// Keyless returns a signer whose certificates name an email address or a URI.
-// Extensions maps OIDs to values, and may be nil.
-func (s *Sigstore) Keyless(subject, issuer string, extensions map[string]string) *Signer {
-	return &Signer{}
+// admit plays the token service, and reports whether a request may go on to the storage.
+func (r *Registry) admit(w http.ResponseWriter, req *http.Request) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	username, password, _ := req.BasicAuth()
+	known := r.opts.Username == "" || username == r.opts.Username && password == r.password
+	challenge := `Basic realm="registry"`
+	switch repository := pathRepository.FindStringSubmatch(req.URL.Path); {
+	case !r.opts.Bearer && known:
+		return true
+	case req.URL.Path == "/token" && known:
+		token, granted := rand.Text(), map[string]bool{"": true}
+		for _, scope := range scopeRepository.FindAllStringSubmatch(fmt.Sprint(req.URL.Query()["scope"]), -1) {
+			granted[scope[1]] = true
+		}
+		r.tokens["Bearer "+token] = granted
+		_, _ = w.Write(encode(object{"token": token, "expires_in": 300}))
+		return false
+	case r.opts.Bearer && repository != nil:
+		if r.tokens[req.Header.Get("Authorization")][repository[1]] {
+			return true
+		}
+		scheme := map[bool]string{false: "http", true: "https"}[r.opts.TLS]
+		challenge = fmt.Sprintf(`Bearer realm="%s://%s/token",service="verifytest"`, scheme, req.Host)
+	}
+	w.Header().Set("WWW-Authenticate", challenge)
+	w.WriteHeader(http.StatusUnauthorized)
+	return false
 }
