@@ -15,9 +15,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/go-containerregistry/pkg/name"
 	yamlv2 "go.yaml.in/yaml/v2"
 	"sigs.k8s.io/yaml"
+
+	"github.com/attestgate/attestgate/policy/internal/tree"
+	"github.com/attestgate/attestgate/verify/registry"
 )
 
 const (
@@ -31,7 +33,7 @@ const (
 var dataFunctions = map[string]function{
 	"items":             {"oa s s", items},
 	"lookup":            {"oa sn", lookup},
-	"object_from_lists": {"S a", objectFromLists},
+	"object_from_lists": {"a a", objectFromLists},
 	"parse_json":        {"s", func(r *run, a []any) (any, error) { return parseJSON(r, []byte(a[0].(string))) }},
 	"parse_yaml":        {"s", parseYAML},
 	"x509_decode":       {"s", decodeX509},
@@ -80,8 +82,11 @@ func objectFromLists(r *run, a []any) (any, error) {
 	r.weigh(a[0])
 	object, values := map[string]any{}, a[1].([]any)
 	for i, key := range a[0].([]any) {
-		if object[key.(string)] = nil; i < len(values) {
-			object[key.(string)] = values[i]
+		if !accepts("snb", key) {
+			return nil, errors.New("a key must be a string, a number or a boolean")
+		}
+		if object[tree.Text(key)] = nil; i < len(values) {
+			object[tree.Text(key)] = values[i]
 		}
 	}
 	return object, nil
@@ -141,19 +146,13 @@ func decodeX509(r *run, a []any) (any, error) {
 	return parseJSON(r, data)
 }
 
-// normalizeImage adds the default registry and tag. Like the images variable, it does not add library/.
+// normalizeImage adds the default registry and tag. A digest takes the place of the tag.
 func normalizeImage(_ *run, a []any) (any, error) {
-	image := a[0].(string)
-	if _, err := name.ParseReference(image); err != nil {
-		return nil, err
+	image, err := registry.ParseImage(a[0].(string))
+	if image.Digest != "" {
+		return image.Name() + "@" + image.Digest, err
 	}
-	if host, _, ok := strings.Cut(image, "/"); !ok || !strings.ContainsAny(host, ".:") && host != "localhost" {
-		image = "docker.io/" + image
-	}
-	if !strings.Contains(image[strings.LastIndex(image, "/"):], ":") {
-		image += ":latest"
-	}
-	return image, nil
+	return image.Name() + ":" + image.Identifier(), err
 }
 
 // isExternalURL reports whether no address of the URL's host is private, loopback or link-local. It connects to none.

@@ -7,8 +7,10 @@ import (
 	"regexp/syntax"
 	"strings"
 
-	"github.com/attestgate/attestgate/policy/internal/glob"
 	"github.com/blang/semver/v4"
+
+	"github.com/attestgate/attestgate/policy/internal/glob"
+	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
 const (
@@ -20,13 +22,13 @@ const (
 
 var matchFunctions = map[string]function{
 	"pattern_match": {"s sn", func(r *run, a []any) (any, error) {
-		r.spendMatch(a[0].(string), text(a[1]))
-		return glob.Match(a[0].(string), text(a[1])), nil
+		r.spendMatch(a[0].(string), tree.Text(a[1]))
+		return glob.Match(a[0].(string), tree.Text(a[1])), nil
 	}},
 	"regex_match": {"r sn", func(r *run, a []any) (any, error) {
 		re := a[0].(*regexp.Regexp)
-		r.spendMatch(re.String(), text(a[1]))
-		return re.MatchString(text(a[1])), nil
+		r.spendMatch(re.String(), tree.Text(a[1]))
+		return re.MatchString(tree.Text(a[1])), nil
 	}},
 	"regex_replace_all":         regexReplace(true),
 	"regex_replace_all_literal": regexReplace(false),
@@ -39,10 +41,7 @@ var matchFunctions = map[string]function{
 		if err != nil {
 			return nil, err
 		}
-		version, err := semver.Parse(a[0].(string))
-		if err != nil {
-			return nil, err
-		}
+		version, _ := semver.Parse(a[0].(string)) // policies pass tags such as latest, and expect them to count as 0.0.0
 		return inRange(version), nil
 	}},
 	"random": {"s", func(r *run, a []any) (any, error) {
@@ -65,7 +64,7 @@ func (r *run) spendMatch(pattern, s string) { r.spend(len(s) * (1 + len(pattern)
 
 func regexReplace(expand bool) function {
 	return function{"r sn sn", func(r *run, a []any) (any, error) {
-		re, s, with := a[0].(*regexp.Regexp), text(a[1]), text(a[2])
+		re, s, with := a[0].(*regexp.Regexp), tree.Text(a[1]), tree.Text(a[2])
 		r.spendMatch(re.String(), s)
 		references := 0
 		if expand {

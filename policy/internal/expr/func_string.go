@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"strconv"
 	"strings"
 )
 
@@ -77,12 +76,4 @@ func replace(r *run, a []any, limit float64) string {
 	}
 	r.reserve(len(s) + count*(len(with)-len(old)))
 	return strings.Replace(s, old, with, count)
-}
-
-// text returns an argument that is a string or a number as a string.
-func text(v any) string {
-	if n, ok := v.(float64); ok {
-		return strconv.FormatFloat(n, 'f', -1, 64)
-	}
-	return v.(string)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -21,7 +22,8 @@ var timeFunctions = map[string]function{
 	"time_add":      ofTimeAndDuration(time.Time.Add),
 	"time_truncate": ofTimeAndDuration(time.Time.Truncate),
 	"time_parse": {"s s", func(_ *run, a []any) (any, error) {
-		if _, err := strconv.ParseInt(a[0].(string), 10, 64); err == nil { // a layout of digits means epoch seconds
+		// A layout of digits means epoch seconds, unless it starts with Go's year, as 20060102 does.
+		if _, err := strconv.ParseInt(a[0].(string), 10, 64); err == nil && !strings.HasPrefix(a[0].(string), "2006") {
 			epoch, err := strconv.ParseInt(a[1].(string), 10, 64)
 			return stamp(time.Unix(epoch, 0).UTC()), err
 		}
