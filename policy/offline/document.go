@@ -6,6 +6,7 @@ package offline
 import (
 	"cmp"
 	"fmt"
+	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -104,6 +105,18 @@ func dealias(node *yaml.Node) *yaml.Node {
 // Errorf returns an error that starts with the file and the line of a field.
 func (d *Document) Errorf(path []string, format string, args ...any) error {
 	return fmt.Errorf("%s: %w", Position(d.File, d.Lines(path)[0]), fmt.Errorf(format, args...))
+}
+
+// Beside resolves paths that the document names against its own folder.
+func (d *Document) Beside(paths ...string) []string {
+	resolved := make([]string, 0, len(paths))
+	for _, path := range paths {
+		if path != "" && !filepath.IsAbs(path) && !IsURL(path) {
+			path = filepath.Join(filepath.Dir(d.File), path)
+		}
+		resolved = append(resolved, path)
+	}
+	return resolved
 }
 
 // Position writes a file and line as editors read them.

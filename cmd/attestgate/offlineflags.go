@@ -1,0 +1,103 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/attestgate/attestgate/policy"
+)
+
+// offlineFlags are the flags that apply and test share.
+type offlineFlags struct {
+	registryFlags
+	now, gitBranch, format       string
+	plain, detailed, useRegistry bool
+	formats                      []string
+}
+
+func (f *offlineFlags) register(cmd *cobra.Command, formatShorthand string, formats ...string) {
+	flags := cmd.Flags()
+	f.registryFlags.register(flags)
+	f.formats = formats
+	flags.StringVarP(&f.format, "output-format", formatShorthand, "", "print results as "+strings.Join(formats, ", "))
+	flags.StringVar(&f.now, "now", "", "fix the policies' clock at this `time`, such as 2030-01-02T15:04:05Z")
+	flags.StringVarP(&f.gitBranch, "git-branch", "b", "", "`branch` to read when a path is a Git repository's URL")
+	flags.BoolVar(&f.plain, "remove-color", false, "use no colour, even on a terminal")
+	flags.BoolVar(&f.detailed, "detailed-results", false, "add each rule's message to the table")
+	flags.BoolVar(&f.useRegistry, "registry", false, "read images from their registries even in a test that has imageLayouts")
+	flags.IntP("v", "v", 0, "")
+	// These fail only for a flag that was not declared just above.
+	_ = flags.MarkHidden("v")
+	_ = cmd.RegisterFlagCompletionFunc("output-format", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp))
+}
+
+// start checks the flags and returns the policies' clock.
+func (f *offlineFlags) start() (func() time.Time, error) {
+	// A short run keeps most of what it reads, so frequent collection finds little to free.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(400)
+	}
+	if f.format = strings.ToLower(f.format); f.format != "" && !slices.Contains(f.formats, f.format) {
+		return nil, fmt.Errorf("--output-format %q is none of %s", f.format, strings.Join(f.formats, ", "))
+	}
+	if f.now == "" {
+		return time.Now, nil
+	}
+	now, err := time.Parse(time.RFC3339, f.now)
+	if err != nil {
+		return nil, fmt.Errorf("--now %q is not a time such as 2030-01-02T15:04:05Z", f.now)
+	}
+	return func() time.Time { return now }, nil
+}
+
+// engine returns one that reads images from the layouts if there are any, and else from their registries.
+func (f *offlineFlags) engine(now func() time.Time, layouts map[string]string) (policy.Engine, error) {
+	opts, err := f.options()
+	if err != nil {
+		return policy.Engine{}, err
+	}
+	opts.Registry.Layouts, opts.Registry.Offline = layouts, len(layouts) > 0 && !f.useRegistry
+	return policy.Engine{Now: now}, nil
+}
+
+// checkOut clones https://HOST/OWNER/REPOSITORY[/FOLDER] into a temporary folder, which remove deletes.
+// Without --git-branch, the first step after the repository is the branch.
+func (f *offlineFlags) checkOut(ctx context.Context, address string) (folder string, remove func(), err error) {
+	repository, err := url.Parse(address)
+	if err != nil || strings.Count(strings.Trim(repository.Path, "/"), "/") < 1 {
+		return "", nil, fmt.Errorf("a repository's URL must be https://HOST/OWNER/REPOSITORY[/FOLDER]")
+	}
+	steps, branch := strings.Split(strings.Trim(repository.Path, "/"), "/"), f.gitBranch
+	repository.Path, steps = "/"+steps[0]+"/"+steps[1], steps[2:]
+	if branch == "" && len(steps) > 0 {
+		branch, steps = steps[0], steps[1:]
+	}
+	below := filepath.Join(append([]string{"."}, steps...)...)
+	if !filepath.IsLocal(below) {
+		return "", nil, fmt.Errorf("%s is outside the repository", below)
+	}
+	root, err := os.MkdirTemp("", "attestgate-")
+	if err != nil {
+		return "", nil, err
+	}
+	remove = func() { os.RemoveAll(root) }
+	arguments := []string{"-c", "core.symlinks=false", "clone", "--quiet", "--depth=1"}
+	if branch != "" {
+		arguments = append(arguments, "--branch="+branch)
+	}
+	if output, err := exec.CommandContext(ctx, "git", append(arguments, "--", repository.String(), root)...).CombinedOutput(); err != nil {
+		remove()
+		return "", nil, fmt.Errorf("git clone %s: %w: %s", repository.Redacted(), err, strings.TrimSpace(string(output)))
+	}
+	return filepath.Join(root, below), remove, nil
+}

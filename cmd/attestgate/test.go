@@ -1,0 +1,99 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/attestgate/attestgate/policy"
+	"github.com/attestgate/attestgate/policy/offline"
+	"github.com/attestgate/attestgate/policy/suite"
+)
+
+func init() { subcommands = append(subcommands, newTestCommand) }
+
+type testCommand struct {
+	offlineFlags
+	fileName, selector string
+	strict, failOnly   bool
+}
+
+func newTestCommand() *cobra.Command {
+	var t testCommand
+	cmd := &cobra.Command{
+		Use:   "test DIR...",
+		Short: "Check that policies give the results that kyverno-test.yaml files expect",
+		Example: `  # Run every test below this folder
+  attestgate test .
+
+  # Also fail a rule that no test violates, and report to CI
+  attestgate test policies --strict --output-format junit > junit.xml
+
+  # Run some checks, at a fixed time
+  attestgate test . -t "policy=app-expiry, resource=expired" --now 2030-01-01T00:00:00Z`,
+		Args: cobra.MinimumNArgs(1),
+		RunE: t.run,
+	}
+	t.register(cmd, "o", "json", "yaml", "markdown", "junit")
+	flags := cmd.Flags()
+	flags.StringVarP(&t.fileName, "file-name", "f", suite.FileName, "`name` of the test files")
+	flags.StringVarP(&t.selector, "test-case-selector", "t", "", "make only the checks that \"policy=P, rule=R, resource=N\" picks; wildcards work")
+	flags.BoolVar(&t.strict, "strict", false, "fail an expected pass from a rule that did not apply, and a rule that no test violates")
+	flags.BoolVar(&t.failOnly, "fail-only", false, "list only the checks that fail")
+	flags.Bool("require-tests", true, "")
+	_ = flags.MarkHidden("require-tests") // always so
+	return cmd
+}
+
+func (t *testCommand) run(cmd *cobra.Command, args []string) error {
+	now, err := t.start()
+	selector, selectorErr := suite.ParseSelector(t.selector)
+	if err := cmp.Or(err, selectorErr); err != nil {
+		return err
+	}
+	folders := slices.Clone(args)
+	for i, folder := range folders {
+		if offline.IsURL(folder) {
+			var remove func()
+			if folders[i], remove, err = t.checkOut(cmd.Context(), folder); err != nil {
+				return err
+			}
+			defer remove()
+		}
+	}
+	files, err := suite.Find(t.fileName, folders...)
+	if len(files) == 0 {
+		return cmp.Or(err, fmt.Errorf("no %s found in %s", t.fileName, strings.Join(folders, ", ")))
+	}
+	step, end := newProgress(cmd.ErrOrStderr(), len(files), "test files")
+	reports := suite.Run(cmd.Context(), files, suite.Options{
+		Strict: t.strict, Selector: selector, Done: step,
+		Engine: func(layouts map[string]string) (policy.Engine, error) { return t.engine(now, layouts) },
+	})
+	end()
+	if err := cmd.Context().Err(); err != nil {
+		return err
+	}
+
+	out := bufio.NewWriter(cmd.OutOrStdout())
+	err = t.write(out, reports, newPalette(cmd.OutOrStdout(), t.plain))
+	if t.format == "" || t.format == "markdown" {
+		writeTestSummary(out, reports)
+	} else {
+		writeTestSummary(cmd.ErrOrStderr(), reports)
+	}
+	switch err := cmp.Or(err, out.Flush()); {
+	case err != nil:
+		return err
+	case slices.ContainsFunc(reports, func(r suite.Report) bool { return !r.OK() }):
+		return &exitError{code: 1}
+	case !slices.ContainsFunc(reports, func(r suite.Report) bool { return len(r.Checks) > 0 }):
+		return errors.New("--test-case-selector picks no check")
+	}
+	return nil
+}

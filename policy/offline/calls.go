@@ -1,0 +1,205 @@
+package offline
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/attestgate/attestgate/policy"
+	"github.com/attestgate/attestgate/policy/internal/expr"
+	"github.com/attestgate/attestgate/policy/internal/tree"
+)
+
+// Response is a made-up reply to a call.
+type Response struct {
+	// URL is a service's address or a path of the API server. URLPath is another name for it.
+	URL     string `json:"url"`
+	URLPath string `json:"urlPath"`
+	// Method is empty for any.
+	Method string `json:"method"`
+	Reply  struct {
+		StatusCode int `json:"statusCode"`
+		Body       any `json:"body"`
+	} `json:"response"`
+}
+
+// Global is made-up data for a GlobalContextEntry.
+type Global struct {
+	Name string `json:"name"`
+	Data any    `json:"data"`
+	// FieldPath is a JMESPath that narrows Data.
+	FieldPath   string       `json:"fieldPath"`
+	Projections []Projection `json:"projections"`
+}
+
+// Projection is a named JMESPath over an entry's data.
+type Projection struct {
+	Name string `json:"name"`
+	Path string `json:"path"`
+}
+
+// Call answers from the Responses, or else as an API server that held the cluster's objects would.
+func (c *Cluster) Call(ctx context.Context, call policy.Call) (any, error) {
+	address, method := cmp.Or(call.URL, call.Path), cmp.Or(call.Method, http.MethodGet)
+	for _, wanted := range []string{method, ""} {
+		for _, r := range c.Responses {
+			if cmp.Or(r.URL, r.URLPath) != address || !strings.EqualFold(r.Method, wanted) {
+				continue
+			}
+			if status := cmp.Or(r.Reply.StatusCode, http.StatusOK); status/100 != 2 {
+				return nil, fmt.Errorf("%s answered %d %s", address, status, http.StatusText(status))
+			}
+			return r.Reply.Body, nil
+		}
+	}
+	switch {
+	case call.URL != "" && c.Service != nil:
+		return c.Service(ctx, call)
+	case call.URL == "" && method == http.MethodGet:
+		return c.read(ctx, call.Path)
+	}
+	return nil, fmt.Errorf("%s %s has no answer offline; give the variable a value", method, address)
+}
+
+// read serves /api/v1 or /apis/GROUP/VERSION, then [/namespaces/NAMESPACE]/RESOURCE[/NAME].
+func (c *Cluster) read(ctx context.Context, address string) (any, error) {
+	target, err := url.Parse(address)
+	if err != nil {
+		return nil, err
+	}
+	steps := strings.Split(strings.Trim(target.Path, "/"), "/")
+	var version schema.GroupVersion
+	switch {
+	case len(steps) > 2 && steps[0] == "api":
+		version, steps = schema.GroupVersion{Version: steps[1]}, steps[2:]
+	case len(steps) > 3 && steps[0] == "apis":
+		version, steps = schema.GroupVersion{Group: steps[1], Version: steps[2]}, steps[3:]
+	default:
+		steps = nil
+	}
+	namespace := ""
+	if len(steps) > 2 && steps[0] == "namespaces" {
+		namespace, steps = steps[1], steps[2:]
+	}
+	switch len(steps) {
+	case 1:
+		kind := c.kindFor(version.WithResource(steps[0]))
+		items, err := c.query(ctx, version.String(), kind, namespace, target.Query())
+		return policy.Object{"apiVersion": version.String(), "kind": kind + "List", "metadata": policy.Object{}, "items": items}, err
+	case 2:
+		if object, _ := c.Get(ctx, version.String(), c.kindFor(version.WithResource(steps[0])), namespace, steps[1]); object != nil {
+			return object, nil
+		}
+		return nil, fmt.Errorf("%s %q not found in the files given", steps[0], steps[1])
+	}
+	return nil, fmt.Errorf("GET %s has no answer offline; give the variable a value", address)
+}
+
+// kindFor returns "" for a resource of which the cluster holds nothing.
+func (c *Cluster) kindFor(resource schema.GroupVersionResource) string {
+	for kind := range c.byKind {
+		if c.kinds.resource(resource.GroupVersion().WithKind(kind)) == resource {
+			return kind
+		}
+	}
+	if resource.GroupResource().String() == "namespaces" {
+		return "Namespace"
+	}
+	return ""
+}
+
+func (c *Cluster) query(ctx context.Context, apiVersion, kind, namespace string, query url.Values) ([]any, error) {
+	byLabel, err := labels.Parse(query.Get("labelSelector"))
+	if err != nil {
+		return nil, err
+	}
+	byField, err := fields.ParseSelector(query.Get("fieldSelector"))
+	if err != nil {
+		return nil, err
+	}
+	objects, err := c.List(ctx, apiVersion, kind, namespace, byLabel)
+	items := []any{}
+	for _, object := range objects {
+		values := fields.Set{}
+		for _, requirement := range byField.Requirements() {
+			if value := tree.Get(object, strings.Split(requirement.Field, ".")...); value != nil {
+				values[requirement.Field] = tree.Text(value)
+			}
+		}
+		if byField.Matches(values) {
+			items = append(items, object)
+		}
+	}
+	return items, err
+}
+
+// Global returns made-up data, or what a GlobalContextEntry among the objects selects.
+func (c *Cluster) Global(ctx context.Context, name string) (any, error) {
+	entry, err := c.global(ctx, name)
+	projection := ""
+	if dot := strings.LastIndexByte(name, '.'); entry == nil && err == nil && dot > 0 {
+		projection = name[dot+1:]
+		entry, err = c.global(ctx, name[:dot])
+	}
+	if err != nil || entry == nil {
+		return nil, cmp.Or(err, fmt.Errorf("GlobalContextEntry %q not found in the files given", name))
+	}
+	data, err := search(entry.FieldPath, entry.Data)
+	if err != nil || projection == "" {
+		return data, err
+	}
+	for _, p := range entry.Projections {
+		if p.Name == projection {
+			return search(p.Path, data)
+		}
+	}
+	return nil, fmt.Errorf("GlobalContextEntry %q has no projection %q", entry.Name, projection)
+}
+
+func (c *Cluster) global(ctx context.Context, name string) (entry *Global, err error) {
+	if i := slices.IndexFunc(c.Globals, func(g Global) bool { return g.Name == name }); i >= 0 {
+		return &c.Globals[i], nil
+	}
+	found := c.find("kyverno.io/v2", "GlobalContextEntry", "", name)
+	if found == nil {
+		return nil, nil
+	}
+	entry, spec := &Global{Name: name}, found.Object["spec"]
+	for _, p := range tree.List(spec, "projections") {
+		entry.Projections = append(entry.Projections, Projection{tree.String(p, "name"), tree.String(p, "jmesPath")})
+	}
+	if source := tree.Map(spec, "kubernetesResource"); source != nil {
+		version := schema.GroupVersion{Group: tree.String(source, "group"), Version: tree.String(source, "version")}
+		kind := c.kindFor(version.WithResource(tree.String(source, "resource")))
+		entry.Data, err = c.query(ctx, version.String(), kind, tree.String(source, "namespace"), nil)
+	} else {
+		call := tree.Get(spec, "apiCall")
+		entry.Data, err = c.Call(ctx, policy.Call{Method: tree.String(call, "method"), Path: tree.String(call, "urlPath"), URL: tree.String(call, "service", "url")})
+	}
+	return entry, err
+}
+
+func search(path string, data any) (any, error) {
+	if path == "" {
+		return data, nil
+	}
+	compiled, err := expr.Compile(path)
+	if err != nil {
+		return nil, err
+	}
+	return compiled.Search(data, wallClock{})
+}
+
+type wallClock struct{}
+
+func (wallClock) Lookup(string) (any, bool, error) { return nil, false, nil }
+func (wallClock) Now() time.Time                   { return time.Now() }

@@ -1,0 +1,173 @@
+package suite
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/attestgate/attestgate/policy"
+	"github.com/attestgate/attestgate/policy/api/wgpolicy"
+	"github.com/attestgate/attestgate/policy/offline"
+)
+
+// file is a kyverno-test.yaml. Its paths start at its own folder.
+type file struct {
+	offline.Header `json:",inline"`
+	// Name is the older spelling of metadata.name.
+	Name             string             `json:"name"`
+	Policies         []string           `json:"policies"`
+	Resources        []string           `json:"resources"`
+	TargetResources  []string           `json:"targetResources"`
+	ParamResources   []string           `json:"paramResources"`
+	ClusterResources []string           `json:"clusterResources"`
+	Exceptions       []string           `json:"exceptions"`
+	Context          string             `json:"context"`
+	Variables        string             `json:"variables"`
+	Values           *offline.Values    `json:"values"`
+	UserInfo         string             `json:"userinfo"`
+	Responses        []offline.Response `json:"apiCallResponses"`
+	Globals          []global           `json:"globalContextEntries"`
+	// ImageLayouts maps image references to the OCI layouts that stand in for their registry.
+	ImageLayouts map[string]string `json:"imageLayouts"`
+	Results      []expectation     `json:"results"`
+}
+
+// unsupported are fields of the format that only other policy kinds or assertion trees use.
+var unsupported = []string{"checks", "jsonPayload", "jsonPayloads", "httpPayloads", "envoyPayloads"}
+
+type global struct {
+	offline.Global `json:",inline"`
+	Resources      []any    `json:"resources"`
+	ResourceFiles  []string `json:"resourceFiles"`
+}
+
+// expectation is an item of results.
+type expectation struct {
+	Policy        string           `json:"policy"`
+	Rule          string           `json:"rule"`
+	Kind          string           `json:"kind"`
+	Resources     []string         `json:"resources"`
+	ResourceSpecs []resourceSpec   `json:"resourceSpecs"`
+	Result        wgpolicy.Outcome `json:"result"`
+	Operation     string           `json:"operation"`
+	FailOnMissing bool             `json:"failOnMissingResources"`
+
+	PatchedResources   string   `json:"patchedResources"`
+	GeneratedResource  string   `json:"generatedResource"`
+	GeneratedResources []string `json:"generatedResources"`
+	CloneSource        string   `json:"cloneSourceResource"`
+
+	// A policy's kind is known from its file, so these change nothing.
+	IsVAP              bool `json:"isVap"`
+	IsValidating       bool `json:"isValidatingAdmissionPolicy"`
+	IsMutating         bool `json:"isMutatingAdmissionPolicy"`
+	IsValidatingPolicy bool `json:"isValidatingPolicy"`
+	IsMutatingPolicy   bool `json:"isMutatingPolicy"`
+	IsGeneratingPolicy bool `json:"isGeneratingPolicy"`
+	IsDeletingPolicy   bool `json:"isDeletingPolicy"`
+	IsImagePolicy      bool `json:"isImageValidatingPolicy"`
+
+	// The older spellings.
+	Resource        string           `json:"resource"`
+	Namespace       string           `json:"namespace"`
+	Status          wgpolicy.Outcome `json:"status"`
+	PatchedResource string           `json:"patchedResource"`
+}
+
+// resourceSpec selects resources. An empty field selects any.
+type resourceSpec struct {
+	Group       string `json:"group"`
+	Version     string `json:"version"`
+	Kind        string `json:"kind"`
+	Namespace   string `json:"namespace"`
+	Subresource string `json:"subresource"`
+	Name        string `json:"name"`
+}
+
+func (s resourceSpec) String() string {
+	return strings.Join(slices.DeleteFunc([]string{s.Namespace, s.Kind, s.Name}, func(part string) bool { return part == "" }), "/")
+}
+
+func (s resourceSpec) selects(object policy.Object) bool {
+	ref := offline.Reference(object)
+	kind := ref.GroupVersionKind()
+	return cmp.Or(s.Name, ref.Name) == ref.Name && cmp.Or(s.Namespace, ref.Namespace) == ref.Namespace &&
+		cmp.Or(s.Kind, kind.Kind) == kind.Kind && cmp.Or(s.Group, kind.Group) == kind.Group && cmp.Or(s.Version, kind.Version) == kind.Version
+}
+
+// specs returns the resources that the expectation names, as name or namespace/name.
+func (e *expectation) specs() []resourceSpec {
+	specs := slices.Clone(e.ResourceSpecs)
+	kind := e.Kind[strings.LastIndexByte(e.Kind, '/')+1:]
+	for _, name := range append(slices.Clone(e.Resources), e.Resource) {
+		spec := resourceSpec{Kind: kind, Namespace: e.Namespace, Name: name}
+		if namespace, rest, ok := strings.Cut(name, "/"); ok {
+			spec.Namespace, spec.Name = namespace, rest
+		}
+		if name != "" {
+			specs = append(specs, spec)
+		}
+	}
+	return specs
+}
+
+var outcomes = []string{"pass", "fail", "skip", "warn", "error"}
+
+func decodeFile(ctx context.Context, d *offline.Document) (*file, error) {
+	for _, field := range unsupported {
+		if d.Object[field] != nil {
+			return nil, d.Errorf([]string{field}, "%s is not supported", field)
+		}
+	}
+	var f file
+	if err := d.Into(&f); err != nil {
+		return nil, err
+	}
+	for field, count := range map[string]int{"policies": len(f.Policies), "resources": len(f.Resources), "results": len(f.Results)} {
+		if count == 0 {
+			return nil, d.Errorf([]string{field}, "the test needs policies, resources and results, or it tests nothing")
+		}
+	}
+	for i := range f.Results {
+		e := &f.Results[i]
+		e.Result = wgpolicy.Outcome(strings.ToLower(string(cmp.Or(e.Result, e.Status))))
+		if !slices.Contains(outcomes, string(e.Result)) {
+			return nil, d.Errorf([]string{"results", strconv.Itoa(i), "result"}, "result %q is none of %s%s",
+				e.Result, strings.Join(outcomes, ", "), offline.Suggest(string(e.Result), outcomes...))
+		}
+	}
+	seen := map[string]bool{}
+	for i, r := range f.Responses {
+		call, status := strings.ToUpper(r.Method)+" "+cmp.Or(r.URL, r.URLPath), r.Reply.StatusCode
+		if seen[call] || status != 0 && (status < 100 || status > 599) {
+			return nil, d.Errorf([]string{"apiCallResponses", strconv.Itoa(i)}, "a response needs a method and URL of its own, and a status from 100 to 599")
+		}
+		seen[call] = true
+	}
+	for i := range f.Globals {
+		if err := f.Globals[i].load(ctx, d); err != nil {
+			return nil, d.Errorf([]string{"globalContextEntries", strconv.Itoa(i)}, "%w", err)
+		}
+	}
+	return &f, nil
+}
+
+// load puts the entry's resources into its Data.
+func (g *global) load(ctx context.Context, d *offline.Document) error {
+	if g.Resources == nil && g.ResourceFiles == nil {
+		return nil
+	}
+	if g.Data != nil || g.Resources != nil && g.ResourceFiles != nil {
+		return fmt.Errorf("%s: give only one of data, resources and resourceFiles", g.Name)
+	}
+	documents, err := offline.ReadObjects(ctx, d.Beside(g.ResourceFiles...)...)
+	items := append([]any{}, g.Resources...)
+	for _, document := range documents {
+		items = append(items, document.Object)
+	}
+	g.Data = items
+	return err
+}

@@ -1,0 +1,126 @@
+package suite
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/attestgate/attestgate/policy"
+	"github.com/attestgate/attestgate/policy/offline"
+)
+
+// test is a test file with everything that it names.
+type test struct {
+	*file
+	document *offline.Document
+	opts     Options
+	bundle   *offline.Bundle
+	// run lacks only its Files, which depend on the scenario.
+	run                           offline.Run
+	resources, targets, furniture []*offline.Document
+	user                          offline.UserInfo
+
+	scenarios map[scenario]*evaluation
+	expected  map[string][]*offline.Document
+	violated  func(*policy.Rule)
+	// found counts the checks whose resource and rule exist.
+	found int
+}
+
+// scenario is what one expectation may change about the evaluation.
+type scenario struct{ operation, cloneSource string }
+
+type evaluation struct {
+	cluster  *offline.Cluster
+	outcomes []offline.Outcome
+}
+
+func load(ctx context.Context, d *offline.Document, opts Options) (*test, error) {
+	f, err := decodeFile(ctx, d)
+	if err != nil {
+		return nil, err
+	}
+	t := &test{file: f, document: d, opts: opts, scenarios: map[scenario]*evaluation{}, expected: map[string][]*offline.Document{}}
+	if t.bundle, err = offline.LoadPolicies(ctx, d.Beside(f.Policies...)...); err != nil {
+		return nil, err
+	}
+	var errs []error
+	read := func(with func(context.Context, ...string) ([]*offline.Document, error), paths ...string) []*offline.Document {
+		documents, err := with(ctx, d.Beside(slices.DeleteFunc(paths, func(path string) bool { return path == "" })...)...)
+		errs = append(errs, err)
+		return documents
+	}
+	t.resources, t.targets = read(offline.ReadObjects, f.Resources...), read(offline.ReadObjects, f.TargetResources...)
+	t.furniture = read(offline.ReadContext, slices.Concat(f.ParamResources, f.ClusterResources, []string{f.Context})...)
+	t.run = offline.Run{Policies: t.bundle.Policies}
+	t.run.Exceptions, _, err = offline.CompileExceptions(read(offline.ReadObjects, f.Exceptions...))
+	if f.Values == nil {
+		f.Values = &offline.Values{}
+		errs = append(errs, offline.ReadInto(ctx, d.Beside(f.Variables)[0], f.Values))
+	} else if f.Variables != "" {
+		errs = append(errs, d.Errorf([]string{"variables"}, "give only one of values and variables"))
+	}
+	errs = append(errs, err, offline.ReadInto(ctx, d.Beside(f.UserInfo)[0], &t.user), t.makeEngine())
+	if err := errors.Join(errs...); err != nil {
+		return nil, err
+	}
+	if len(t.resources) == 0 {
+		return nil, d.Errorf([]string{"resources"}, "the resource files hold no object")
+	}
+	return t, nil
+}
+
+func (t *test) makeEngine() (err error) {
+	if t.opts.Engine == nil {
+		return nil
+	}
+	layouts := maps.Clone(t.ImageLayouts)
+	for image, path := range layouts {
+		layouts[image] = t.document.Beside(path)[0]
+	}
+	t.run.Engine, err = t.opts.Engine(layouts)
+	return err
+}
+
+// evaluate runs every policy on every resource, once for each scenario.
+func (t *test) evaluate(ctx context.Context, s scenario) (*evaluation, error) {
+	if known, ok := t.scenarios[s]; ok {
+		return known, nil
+	}
+	sources, err := t.read(ctx, s.cloneSource)
+	if err != nil {
+		return nil, err
+	}
+	values := *t.Values
+	if s.operation != "" {
+		values.Overrides = map[string]any{"request.operation": s.operation}
+	}
+	cluster := offline.NewCluster(t.bundle.Others, t.resources, t.furniture, t.targets, sources)
+	cluster.Values, cluster.User, cluster.Responses = &values, t.user, t.Responses
+	for _, g := range t.Globals {
+		cluster.Globals = append(cluster.Globals, g.Global)
+	}
+	t.run.Files = cluster
+	outcomes, err := t.run.Evaluate(ctx, t.resources)
+	if err == nil {
+		t.scenarios[s] = &evaluation{cluster, outcomes}
+	}
+	return t.scenarios[s], err
+}
+
+// read returns the objects in files that an expectation names.
+func (t *test) read(ctx context.Context, paths ...string) (documents []*offline.Document, err error) {
+	for _, path := range paths {
+		if _, known := t.expected[path]; !known && path != "" {
+			found, err := offline.ReadObjects(ctx, t.document.Beside(path)...)
+			if len(found) == 0 {
+				return nil, cmp.Or(err, errors.New(path+" holds no object"))
+			}
+			t.expected[path] = found
+		}
+		documents = append(documents, t.expected[path]...)
+	}
+	return documents, nil
+}
