@@ -99,7 +99,7 @@ func (a *Authority) compileSigner(spec AuthoritySpec) (err error) {
 		return errors.New("exactly one of a public key, a KMS key, and certificates or a keyless identity is needed")
 	}
 	if spec.Certificate != "" {
-		certs, err := parseCertificates(spec.Certificate)
+		certs, err := ParseCertificates(spec.Certificate)
 		if err != nil {
 			return fmt.Errorf("certificate: %w", err)
 		}

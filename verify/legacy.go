@@ -69,7 +69,7 @@ func (e *evidence) readLegacy(layer []byte, annotations map[string]string, diges
 	if leaf == "" {
 		return nil
 	}
-	certs, err := parseCertificates(leaf + annotations[static.ChainAnnotationKey])
+	certs, err := ParseCertificates(leaf + annotations[static.ChainAnnotationKey])
 	if err != nil {
 		return err
 	}

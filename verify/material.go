@@ -67,7 +67,7 @@ func (m material) withIntermediates(certs []*x509.Certificate) material {
 
 func (m *material) compile(spec AuthoritySpec) (err error) {
 	certificates := func(field, text string) []*x509.Certificate {
-		certs, invalid := parseCertificates(text)
+		certs, invalid := ParseCertificates(text)
 		if invalid != nil {
 			err = fmt.Errorf("%s: %w", field, invalid)
 		}

@@ -67,8 +67,8 @@ func parseKeys(text string) (keys []crypto.PublicKey, err error) {
 	return keys, err
 }
 
-// parseCertificates returns none for an empty text.
-func parseCertificates(text string) (certs []*x509.Certificate, err error) {
+// ParseCertificates reads PEM certificates, however indented. It returns none for an empty text.
+func ParseCertificates(text string) (certs []*x509.Certificate, err error) {
 	if text == "" {
 		return nil, nil
 	}
