@@ -32,17 +32,14 @@ func ParseImage(ref string) (Image, error) {
 		name, image.Tag, hasTag = name[:i], name[i+1:], true
 	}
 	image.Path = name
-	if host, path, ok := strings.Cut(name, "/"); ok {
-		if !validHost(host) && !validPath(host) {
+	if host, path, ok := strings.Cut(name, "/"); ok && (strings.ContainsAny(host, ".:") || strings.EqualFold(host, "localhost")) {
+		// Checked before lowering, which turns some other letters into ASCII.
+		if !validHost(host) {
 			return Image{}, invalidImage(ref, "registry host")
 		}
-		if lower := strings.ToLower(host); lower != host || host == "localhost" || strings.ContainsAny(host, ".:") {
-			image.Registry, image.Path = canonicalHost(lower), path
-		}
+		image.Registry, image.Path = canonicalHost(strings.ToLower(host)), path
 	}
 	switch {
-	case !validHost(image.Registry):
-		return Image{}, invalidImage(ref, "registry host")
 	case !validPath(image.Path):
 		return Image{}, invalidImage(ref, "repository")
 	case hasTag && !validTag(image.Tag):

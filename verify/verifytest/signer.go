@@ -182,3 +182,9 @@ func keyPEM(key *ecdsa.PrivateKey) string {
 func certificatesPEM(certs ...*x509.Certificate) string {
 	return string(must(cryptoutils.MarshalCertificatesToPEM(certs)))
 }
+
+// LegacyTimestamp returns the annotation that timestamps a [Legacy] signature at another time.
+func (s *Sigstore) LegacyTimestamp(at time.Time, e Evidence) string {
+	sig := must(base64.StdEncoding.DecodeString(e.Annotations[static.SignatureAnnotationKey]))
+	return string(encode(object{"SignedRFC3161Timestamp": s.timestamp(at, sig)}))
+}
