@@ -20,9 +20,9 @@ import (
 // authorizer returns the value of authorizer or authorizer.requestResource.
 func (e *evaluation) authorizer(name string) ref.Val {
 	request := e.read(plugin.RequestVarName)
-	text := func(path ...string) string { return tree.String(request, path...) }
+	field := func(path ...string) string { return tree.String(request, path...) }
 	caller := &user.DefaultInfo{
-		Name: text("userInfo", "username"), UID: text("userInfo", "uid"),
+		Name: field("userInfo", "username"), UID: field("userInfo", "uid"),
 		Groups: texts(tree.Get(request, "userInfo", "groups")), Extra: map[string][]string{},
 	}
 	for key, values := range tree.Map(request, "userInfo", "extra") {
@@ -31,9 +31,9 @@ func (e *evaluation) authorizer(name string) ref.Val {
 	if name == plugin.AuthorizerVarName {
 		return library.NewAuthorizerVal(caller, e)
 	}
-	resource := schema.GroupVersionResource{Group: text("resource", "group"), Resource: text("resource", "resource")}
+	resource := schema.GroupVersionResource{Group: field("resource", "group"), Resource: field("resource", "resource")}
 	return library.NewResourceAuthorizerVal(caller, e, admission.NewAttributesRecord(nil, nil, schema.GroupVersionKind{},
-		text("namespace"), text("name"), resource, text("subResource"), "", nil, false, nil))
+		field("namespace"), field("name"), resource, field("subResource"), "", nil, false, nil))
 }
 
 func texts(list any) (out []string) {
@@ -43,8 +43,9 @@ func texts(list any) (out []string) {
 	return out
 }
 
-// Authorize asks the cluster. Kubernetes' cost limit allows an expression two such checks.
+// Authorize asks the cluster.
 func (e *evaluation) Authorize(_ context.Context, a authorizer.Attributes) (authorizer.Decision, string, error) {
+	e.meter.spend(reviewUnits)
 	type object = map[string]any
 	spec := object{"user": a.GetUser().GetName(), "uid": a.GetUser().GetUID(), "groups": a.GetUser().GetGroups(), "extra": a.GetUser().GetExtra()}
 	if a.IsResourceRequest() {

@@ -1,5 +1,5 @@
-// Package cel runs the CEL of admission policies over JSON trees, in Kubernetes' own environment and within its
-// cost limits. [Compile] makes a [Program] of match conditions, variables, validations and mutations;
+// Package cel runs the CEL of admission policies over JSON trees, in Kubernetes' own environment and within a
+// budget. [Compile] makes a [Program] of match conditions, variables, validations and mutations;
 // [Program.Validate] and [Program.Mutate] run it. Nothing is built until the first Compile.
 package cel
 
@@ -14,6 +14,7 @@ import (
 	v1 "k8s.io/api/admissionregistration/v1"
 	plugin "k8s.io/apiserver/pkg/admission/plugin/cel"
 	limits "k8s.io/apiserver/pkg/apis/cel"
+	"k8s.io/apiserver/pkg/cel/library"
 )
 
 // Spec is the CEL of one rule or policy, under the field names of Kubernetes' policies.
@@ -48,18 +49,18 @@ type validation struct {
 }
 
 type compiler struct {
-	env  *celgo.Env
+	envs
 	errs []error
 }
 
 // Compile checks every expression of spec.
 func Compile(spec Spec) (*Program, error) {
 	p, fields := &Program{}, map[string]*types.FieldType{}
-	env, err := extendedEnv(spec, fields)
+	env, err := extendedEnvs(spec, fields)
 	if err != nil {
 		return nil, err
 	}
-	c := &compiler{env: env}
+	c := &compiler{envs: env}
 	warn := func(e expression) expression {
 		if e.err != nil {
 			p.Warnings = append(p.Warnings, e.err.Error())
@@ -75,7 +76,7 @@ func Compile(spec Spec) (*Program, error) {
 		fields[v.Name] = &types.FieldType{
 			Type:    declaredType(e.output),
 			IsSet:   func(any) bool { return true },
-			GetFrom: func(run any) (any, error) { return run.(*evaluation).variable(i) },
+			GetFrom: func(run any) (any, error) { return run.(*evaluation).variable(i), nil },
 		}
 	}
 	for _, m := range spec.MatchConditions {
@@ -107,11 +108,11 @@ func Compile(spec Spec) (*Program, error) {
 	return p, nil
 }
 
-// extendedEnv declares what spec needs beyond the base, which most rules can share as it is.
-func extendedEnv(spec Spec, fields map[string]*types.FieldType) (*celgo.Env, error) {
-	env, err := baseEnv()
+// extendedEnvs declares what spec needs beyond the base, which most rules can share as it is.
+func extendedEnvs(spec Spec, fields map[string]*types.FieldType) (envs, error) {
+	env, err := baseEnvs()
 	if err != nil {
-		return nil, err
+		return env, err
 	}
 	var options []celgo.EnvOption
 	if spec.ParamKind != nil {
@@ -119,7 +120,7 @@ func extendedEnv(spec Spec, fields map[string]*types.FieldType) (*celgo.Env, err
 	}
 	if len(spec.Variables) > 0 {
 		options = append(options, celgo.Variable(plugin.VariableVarName, variablesType),
-			celgo.CustomTypeProvider(variableTypes{env.CELTypeProvider(), fields}))
+			celgo.CustomTypeProvider(variableTypes{env.check.CELTypeProvider(), fields}))
 	}
 	if len(spec.Mutations) > 0 {
 		options = append(options, patchTypes()...)
@@ -127,7 +128,10 @@ func extendedEnv(spec Spec, fields map[string]*types.FieldType) (*celgo.Env, err
 	if options == nil {
 		return env, nil
 	}
-	return env.Extend(options...)
+	if env.check, err = env.check.Extend(options...); err == nil {
+		env.run, err = env.run.Extend(options...)
+	}
+	return env, err
 }
 
 // need is like compile, for an expression without which the program is useless.
@@ -141,7 +145,7 @@ func (c *compiler) need(name, source string, want ...*celgo.Type) expression {
 
 func (c *compiler) compile(name, source string, want ...*celgo.Type) expression {
 	e := expression{name: name, source: strings.TrimSpace(source), output: celgo.DynType}
-	checked, issues := c.env.Compile(source)
+	checked, issues := c.check.Compile(source)
 	switch {
 	case issues.Err() != nil:
 		e.err = fmt.Errorf("compilation failed: %w", issues.Err())
@@ -149,7 +153,9 @@ func (c *compiler) compile(name, source string, want ...*celgo.Type) expression 
 		e.err = fmt.Errorf("expression '%s' must evaluate to %v but got %v", e.source, want[0], checked.OutputType())
 	default:
 		e.output = checked.OutputType()
-		e.program, e.err = c.env.Program(checked, celgo.InterruptCheckFrequency(limits.CheckFrequency))
+		addMeters(checked.NativeRep())
+		e.program, e.err = c.run.Program(checked, celgo.InterruptCheckFrequency(limits.CheckFrequency), celgo.EvalOptions(celgo.OptOptimize),
+			celgo.OptimizeRegex(library.FindRegexOptimization, library.FindAllRegexOptimization))
 	}
 	return e
 }

@@ -1,7 +1,9 @@
 package cel
 
 import (
+	"maps"
 	"math"
+	"slices"
 	"sync"
 
 	celgo "github.com/google/cel-go/cel"
@@ -13,12 +15,32 @@ import (
 	apiservercel "k8s.io/apiserver/pkg/cel"
 	"k8s.io/apiserver/pkg/cel/common"
 	"k8s.io/apiserver/pkg/cel/environment"
+	"k8s.io/apiserver/pkg/cel/lazy"
 	"k8s.io/apiserver/pkg/cel/library"
 	"k8s.io/apiserver/pkg/cel/mutation"
 )
 
-// baseEnv is Kubernetes' admission environment, without params and variables. It is built on first use.
-var baseEnv = sync.OnceValues(func() (*celgo.Env, error) {
+// envs are an environment to check expressions in, and one with the same functions but no cost tracker to run them.
+type envs struct{ check, run *celgo.Env }
+
+// baseEnvs are built on first use.
+var baseEnvs = sync.OnceValues(func() (base envs, err error) {
+	if base.check, err = admissionEnv(); err != nil {
+		return base, err
+	}
+	options, err := meterFunctions(base.check)
+	if err != nil {
+		return base, err
+	}
+	base.run, err = celgo.NewCustomEnv(slices.Concat([]celgo.EnvOption{
+		celgo.OptionalTypes(), celgo.FunctionDecls(slices.Collect(maps.Values(base.check.Functions()))...),
+		celgo.CustomTypeProvider(base.check.CELTypeProvider()), celgo.CustomTypeAdapter(treeAdapter{base.check.CELTypeAdapter()}),
+	}, options)...)
+	return base, err
+})
+
+// admissionEnv is Kubernetes' own environment, without params and variables.
+func admissionEnv() (*celgo.Env, error) {
 	request, namespace := plugin.BuildRequestType(), plugin.BuildNamespaceType()
 	set, err := environment.MustBaseEnvSet(environment.DefaultCompatibilityVersion()).Extend(environment.VersionedOptions{
 		IntroducedVersion: version.MajorMinor(1, 0),
@@ -39,27 +61,29 @@ var baseEnv = sync.OnceValues(func() (*celgo.Env, error) {
 	if err != nil {
 		return nil, err
 	}
-	return env.Extend(append(lenientOrValue(), celgo.CustomTypeAdapter(treeAdapter{env.CELTypeAdapter()}))...)
-})
+	return env.Extend(lenientOrValue()...)
+}
 
 // patchTypes declares Object, JSONPatch and jsonpatch.escapeKey, for mutations.
 func patchTypes() []celgo.EnvOption {
 	return []celgo.EnvOption{common.ResolverEnvOption(&mutation.DynamicTypeResolver{}), library.JSONPatch()}
 }
 
+const optionalFunction = "@optional"
+
 // lenientOrValue lets orValue be called on a plain value, as it could be before cel-go 0.28 and as published
 // policies do: x.orValue(y) becomes @optional(x).orValue(y).
 func lenientOrValue() []celgo.EnvOption {
 	same := celgo.TypeParamType("T")
 	return []celgo.EnvOption{
-		celgo.Function("@optional", celgo.Overload("to_optional", []*celgo.Type{same}, same, celgo.UnaryBinding(func(v ref.Val) ref.Val {
+		celgo.Function(optionalFunction, celgo.Overload("to_optional", []*celgo.Type{same}, same, celgo.UnaryBinding(func(v ref.Val) ref.Val {
 			if _, ok := v.(*types.Optional); ok {
 				return v
 			}
 			return types.OptionalOf(v)
 		}))),
 		celgo.Macros(celgo.ReceiverMacro("orValue", 1, func(f celgo.MacroExprFactory, target ast.Expr, args []ast.Expr) (ast.Expr, *celgo.Error) {
-			return f.NewMemberCall("orValue", f.NewCall("@optional", target), args...), nil
+			return f.NewMemberCall("orValue", f.NewCall(optionalFunction, target), args...), nil
 		})),
 	}
 }
@@ -82,6 +106,12 @@ func (a treeAdapter) NativeToValue(v any) ref.Val {
 		return types.NewStringInterfaceMap(a, v)
 	case []any:
 		return types.NewDynamicList(a, v)
+	case *evaluation: // for variables.?name and the like; variables.name goes straight to its field
+		all := lazy.NewMapValue(variablesType)
+		for i, x := range v.program.variables {
+			all.Append(x.name, func(*lazy.MapValue) ref.Val { return v.variable(i) })
+		}
+		return all
 	}
 	return a.Adapter.NativeToValue(v)
 }

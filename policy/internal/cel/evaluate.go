@@ -39,7 +39,7 @@ type Outcome struct {
 	Object map[string]any
 }
 
-var errBudget = errors.New("validation failed due to running out of cost budget, no further validation rules will be run")
+var errCycle = errors.New("the variable refers to itself")
 
 // evaluation is one run of a program, and the activation of its expressions.
 type evaluation struct {
@@ -48,7 +48,7 @@ type evaluation struct {
 	input          Input
 	params, object map[string]any // object is set once a mutation has changed it
 	variables      []ref.Val
-	spent          uint64
+	meter          meter
 	failed         error // from input or ctx
 }
 
@@ -73,11 +73,11 @@ func (p *Program) Validate(ctx context.Context, input Input, params map[string]a
 		if !out.Denied {
 			out.Fault = cmp.Or(out.Fault, err)
 		}
-		if text := trimmed(value); text != "" {
+		if s := strings.TrimSpace(text(value)); s != "" {
 			if out.Annotations == nil {
 				out.Annotations = map[string]string{}
 			}
-			out.Annotations[p.annotations[i].name] = text
+			out.Annotations[p.annotations[i].name] = s
 		}
 	}
 	if out.Denied { // stands, whatever else could not be read
@@ -101,31 +101,20 @@ func (e *evaluation) match() (out Outcome) {
 func (e *evaluation) message(v *validation) string {
 	if v.describe.program != nil {
 		value, _ := e.eval(&v.describe)
-		if s := trimmed(value); s != "" && len(s) <= limits.MaxEvaluatedMessageExpressionSizeBytes && !strings.Contains(s, "\n") {
+		if s := strings.TrimSpace(text(value)); s != "" && len(s) <= limits.MaxEvaluatedMessageExpressionSizeBytes && !strings.Contains(s, "\n") {
 			return s
 		}
 	}
 	return v.message
 }
 
-func trimmed(v ref.Val) string {
-	s, _ := v.(types.String)
-	return strings.TrimSpace(string(s))
-}
-
 func (e *evaluation) eval(x *expression) (ref.Val, error) {
 	if x.err != nil {
 		return nil, x.err
 	}
-	if e.spent > limits.RuntimeCELCostBudget {
-		return nil, errBudget
-	}
 	earlier := e.failed
 	e.failed = nil
-	value, details, err := x.program.ContextEval(e.ctx, e)
-	if cost := details.ActualCost(); cost != nil {
-		e.spent += *cost
-	}
+	value, _, err := x.program.ContextEval(e.ctx, e)
 	if err != nil {
 		e.failed = cmp.Or(e.failed, e.ctx.Err())
 	}
@@ -137,27 +126,27 @@ func (e *evaluation) eval(x *expression) (ref.Val, error) {
 }
 
 // variable evaluates a variable the first time it is read.
-func (e *evaluation) variable(i int) (any, error) {
+func (e *evaluation) variable(i int) ref.Val {
 	if e.variables == nil {
 		e.variables = make([]ref.Val, len(e.program.variables))
 	}
 	if x := &e.program.variables[i]; e.variables[i] == nil {
+		e.variables[i] = types.WrapErr(errCycle) // dyn(variables) gets past the type check
 		value, err := e.eval(x)
 		if err != nil { // only the cause is kept, or a chain of variables would repeat each source
 			value = types.NewErr("composited variable %q fails to evaluate: %v", x.name, cmp.Or(errors.Unwrap(err), err))
 		}
 		e.variables[i] = value
 	}
-	if err, ok := e.variables[i].(*types.Err); ok {
-		return nil, errors.New(err.Error())
-	}
-	return e.variables[i], nil
+	return e.variables[i]
 }
 
 // ResolveName implements [interpreter.Activation].
 func (e *evaluation) ResolveName(name string) (any, bool) {
 	var value map[string]any
 	switch name {
+	case meterVariable:
+		return &e.meter, true
 	case plugin.VariableVarName:
 		return e, true
 	case plugin.AuthorizerVarName, plugin.RequestResourceAuthorizerVarName:

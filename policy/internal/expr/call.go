@@ -3,7 +3,6 @@ package expr
 import (
 	"fmt"
 	"math"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -110,7 +109,7 @@ func (c *compiler) argument(what, param string, ast jp.ASTNode) node {
 		return func(*run, any) (any, error) { return reference, nil }
 	}
 	if pattern, ok := ast.Value.(string); ok && param == "r" && ast.NodeType == jp.ASTLiteral {
-		if re, err := regexp.Compile(pattern); err == nil { // a bad one fails its rule when it is reached
+		if re, err := compileRegexp(pattern); err == nil { // a bad one fails its rule when it is reached
 			return func(*run, any) (any, error) { return re, nil }
 		}
 	}
@@ -130,11 +129,12 @@ func (c *compiler) argument(what, param string, ast jp.ASTNode) node {
 		if param != "r" {
 			return v, nil
 		}
-		r.spend(len(v.(string)) * regexpByteCost)
-		re, err := regexp.Compile(v.(string))
+		r.spend(len(v.(string)) * regexpCost)
+		re, err := compileRegexp(v.(string))
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", what, err)
 		}
+		r.spend(re.size * regexpCost)
 		return re, nil
 	}
 }

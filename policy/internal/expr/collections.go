@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	jp "github.com/kyverno/go-jmespath"
+
+	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
 // emptyList is boxed once, since most projections of most requests find nothing.
@@ -73,7 +75,9 @@ func (c *compiler) projection(ast jp.ASTNode) node {
 func countNodes(asts []jp.ASTNode) int {
 	n := len(asts)
 	for _, ast := range asts {
-		n += countNodes(ast.Children)
+		if n += countNodes(ast.Children); ast.NodeType == jp.ASTLiteral { // the result may hold it for each item
+			n += len(tree.Text(ast.Value))
+		}
 	}
 	return n
 }

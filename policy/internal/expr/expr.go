@@ -8,6 +8,7 @@ package expr
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	jmespath "github.com/kyverno/go-jmespath"
@@ -37,6 +38,15 @@ type Expr struct {
 func Compile(source string) (e *Expr, err error) {
 	if len(source) > maxSource {
 		return nil, fmt.Errorf("expression is longer than %d bytes", maxSource)
+	}
+	operators := 0
+	for _, c := range source {
+		if strings.ContainsRune("([{!&*", c) {
+			operators++
+		}
+	}
+	if operators > maxOperators {
+		return nil, fmt.Errorf("expression has more than %d brackets and operators, which may be nested", maxOperators)
 	}
 	defer func() {
 		if recover() != nil { // the parser reads past the end of some truncated input

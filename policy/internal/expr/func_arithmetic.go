@@ -22,7 +22,9 @@ var arithmeticFunctions = map[string]function{
 		if len(list) == 0 {
 			return nil, errors.New("at least one element in the array is required")
 		}
-		total = list[0]
+		if total = list[0]; !allOfType(list, typeOf(total)) {
+			return nil, errMismatch
+		}
 		for _, item := range list[1:] {
 			if total, err = calculate(r, '+', total, item); err != nil {
 				return nil, err

@@ -14,20 +14,20 @@ import (
 )
 
 const (
-	// regexpByteCost is the cost of compiling a byte of a regular expression during a run.
-	regexpByteCost = 256
+	// regexpCost is the cost of compiling a byte or an instruction of a regular expression during a run.
+	regexpCost = 256
 	// maxRandomRepeat is how often * and + repeat at most in random().
 	maxRandomRepeat = 64
 )
 
 var matchFunctions = map[string]function{
 	"pattern_match": {"s sn", func(r *run, a []any) (any, error) {
-		r.spendMatch(a[0].(string), tree.Text(a[1]))
+		r.spendMatch(len(a[0].(string)), tree.Text(a[1]))
 		return glob.Match(a[0].(string), tree.Text(a[1])), nil
 	}},
 	"regex_match": {"r sn", func(r *run, a []any) (any, error) {
-		re := a[0].(*regexp.Regexp)
-		r.spendMatch(re.String(), tree.Text(a[1]))
+		re := a[0].(*sizedRegexp)
+		r.spendMatch(re.size, tree.Text(a[1]))
 		return re.MatchString(tree.Text(a[1])), nil
 	}},
 	"regex_replace_all":         regexReplace(true),
@@ -48,7 +48,7 @@ var matchFunctions = map[string]function{
 		if a[0] == "" {
 			return nil, errors.New("no pattern provided")
 		}
-		r.spend(len(a[0].(string)) * regexpByteCost)
+		r.spend(len(a[0].(string)) * regexpCost)
 		re, err := syntax.Parse(a[0].(string), syntax.Perl)
 		if err != nil {
 			return nil, err
@@ -59,13 +59,32 @@ var matchFunctions = map[string]function{
 	}},
 }
 
-// spendMatch pays for matching, which at worst takes time in proportion to the product of the two lengths.
-func (r *run) spendMatch(pattern, s string) { r.spend(len(s) * (1 + len(pattern)/valueCost)) }
+// spendMatch pays for matching, which at worst takes time in proportion to the pattern's size times the text's.
+func (r *run) spendMatch(size int, s string) { r.spend(len(s) * (1 + size/2)) }
+
+// sizedRegexp knows its number of instructions, which its length does not tell: a{1000} has a thousand.
+type sizedRegexp struct {
+	*regexp.Regexp
+	size int
+}
+
+func compileRegexp(pattern string) (*sizedRegexp, error) {
+	parsed, err := syntax.Parse(pattern, syntax.Perl)
+	if err != nil {
+		return nil, err
+	}
+	program, err := syntax.Compile(parsed.Simplify())
+	if err != nil {
+		return nil, err
+	}
+	re, err := regexp.Compile(pattern)
+	return &sizedRegexp{re, len(program.Inst)}, err
+}
 
 func regexReplace(expand bool) function {
 	return function{"r sn sn", func(r *run, a []any) (any, error) {
-		re, s, with := a[0].(*regexp.Regexp), tree.Text(a[1]), tree.Text(a[2])
-		r.spendMatch(re.String(), s)
+		re, s, with := a[0].(*sizedRegexp), tree.Text(a[1]), tree.Text(a[2])
+		r.spendMatch(re.size, s)
 		references := 0
 		if expand {
 			references = strings.Count(with, "$")

@@ -23,7 +23,7 @@ var stringFunctions = map[string]function{
 	"equal_fold":        ofTwoStrings(strings.EqualFold),
 	"trim_prefix":       ofTwoStrings(strings.TrimPrefix),
 	"trim": {"s s", func(r *run, a []any) (any, error) {
-		r.spendMatch(a[1].(string), a[0].(string))
+		r.spendMatch(len(a[1].(string)), a[0].(string))
 		return strings.Trim(a[0].(string), a[1].(string)), nil
 	}},
 	"base64_decode": {"s", func(_ *run, a []any) (any, error) {

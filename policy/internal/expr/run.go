@@ -8,6 +8,8 @@ import (
 const (
 	// maxSource leaves room for a large value that a nested variable puts into a literal.
 	maxSource = 1 << 20
+	// maxOperators bounds the parser, which may recurse for each opening bracket, !, & or * and has no limit.
+	maxOperators = 20_000
 	// maxDepth bounds the recursion of the compiler and of the closures.
 	maxDepth = 1000
 	// budget is what one evaluation may spend: a unit for each byte of string that it reads or builds and
