@@ -49,24 +49,22 @@ func Find(node *yaml.Node, path ...string) *yaml.Node {
 	return dealias(node)
 }
 
-// Lines returns, for each path, the line of its field or else of the nearest
-// parent that is written. A line is 0 if the document has no text.
-func (d *Document) Lines(paths ...[]string) []int {
-	lines, root := make([]int, len(paths)), d.Node()
-	for i, path := range paths {
-		if root == nil {
-			break
-		}
-		node := root
-		lines[i] = root.Line
-		for _, step := range path {
-			var key *yaml.Node
-			if key, node = child(node, step); node != nil {
-				lines[i] = key.Line
-			}
+// Line returns the line of a field, or else of its nearest parent that is
+// written. It is 0 if the document has no text.
+func (d *Document) Line(path ...string) int { return lineOf(d.Node(), path) }
+
+func lineOf(node *yaml.Node, path []string) int {
+	if node == nil {
+		return 0
+	}
+	line := node.Line
+	for _, step := range path {
+		var key *yaml.Node
+		if key, node = child(node, step); node != nil {
+			line = key.Line
 		}
 	}
-	return lines
+	return line
 }
 
 // child returns the node under one step and the node that introduces it.
@@ -104,7 +102,7 @@ func dealias(node *yaml.Node) *yaml.Node {
 
 // Errorf returns an error that starts with the file and the line of a field.
 func (d *Document) Errorf(path []string, format string, args ...any) error {
-	return fmt.Errorf("%s: %w", Position(d.File, d.Lines(path)[0]), fmt.Errorf(format, args...))
+	return fmt.Errorf("%s: %w", Position(d.File, d.Line(path...)), fmt.Errorf(format, args...))
 }
 
 // Beside resolves paths that the document names against its own folder.

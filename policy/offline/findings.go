@@ -6,45 +6,63 @@ import (
 	"strings"
 
 	"github.com/attestgate/attestgate/policy"
+	"github.com/attestgate/attestgate/policy/internal/parallel"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
-// Finding is a place in a resource that a result objects to.
+// Finding is a result with the places in its resource that it objects to, of which there is one at least.
 type Finding struct {
-	// Line is that of the field, of its nearest parent in the file, or of the resource.
-	Line int
-	// Field is empty if the result is about the whole resource.
-	Field string
-	// Value is the field's, as short JSON, or empty if the field is not set.
-	Value string
+	policy.Result
+	Places []Place
 }
 
-// Findings returns, for each of some results of the outcome, one place or more.
-func (o Outcome) Findings(results []policy.Result) [][]Finding {
+// Place is a field of a resource.
+type Place struct {
+	// Line is that of the field, of its nearest parent in the file, or of the resource.
+	Line int
+	// Path is empty for the whole resource, and Value is nil if the field is not set.
+	Path  []string
+	Value any
+}
+
+// String names the field and what was found there.
+func (p Place) String() string {
 	const longestValue = 120
-	findings := make([][]Finding, len(results))
-	var written [][]string
+	if len(p.Path) == 0 {
+		return ""
+	} else if p.Value == nil {
+		return FieldName(p.Path) + " is not set"
+	}
+	value := tree.Text(p.Value)
+	if p.Value == any(value) {
+		value = strconv.Quote(value)
+	}
+	if len(value) > longestValue {
+		value = strings.ToValidUTF8(value[:longestValue], "") + "..."
+	}
+	return FieldName(p.Path) + " is " + value
+}
+
+// FindAll locates, for each outcome, the results that pick returns.
+func FindAll(outcomes []Outcome, pick func(Outcome) []policy.Result) [][]Finding {
+	all, _ := parallel.Map(outcomes, func(o Outcome) ([]Finding, error) { return o.find(pick(o)), nil })
+	return all
+}
+
+func (o Outcome) find(results []policy.Result) []Finding {
+	if len(results) == 0 {
+		return nil
+	}
+	findings, root := make([]Finding, len(results)), o.Document.Node()
 	for i, result := range results {
+		findings[i].Result = result
 		for _, path := range o.paths(result) {
-			finding := Finding{Field: FieldName(path)}
-			if value := valueAt(o.Patched, path); value != nil && len(path) > 0 {
-				if finding.Value = tree.Text(value); tree.String(value) == finding.Value {
-					finding.Value = strconv.Quote(finding.Value)
-				}
-				if len(finding.Value) > longestValue {
-					finding.Value = strings.ToValidUTF8(finding.Value[:longestValue], "") + "..."
-				}
+			place := Place{Line: lineOf(root, o.asWritten(path)), Path: path, Value: valueAt(o.Patched, path)}
+			// Results end up in CI logs.
+			if place.Value != nil && kindOf(o.Object).Kind == "Secret" && len(path) > 0 && (path[0] == "data" || path[0] == "stringData") {
+				place.Value = "(hidden)"
 			}
-			findings[i], written = append(findings[i], finding), append(written, o.asWritten(path))
-		}
-	}
-	if len(written) == 0 {
-		return findings
-	}
-	lines := o.Document.Lines(written...)
-	for _, places := range findings {
-		for j := range places {
-			places[j].Line, lines = lines[0], lines[1:]
+			findings[i].Places = append(findings[i].Places, place)
 		}
 	}
 	return findings

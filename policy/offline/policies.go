@@ -140,24 +140,26 @@ func (d *Document) with(value any) *Document {
 	return &changed
 }
 
-// CompileExceptions compiles the PolicyExceptions among some documents, and returns the rest.
-func CompileExceptions(documents []*Document) (exceptions []*policy.Exception, rest []*Document, err error) {
+// IsException reports whether a document is a PolicyException.
+func IsException(d *Document) bool { return Reference(d.Object).Kind == "PolicyException" }
+
+// CompileExceptions compiles the PolicyExceptions among some documents.
+func CompileExceptions(documents []*Document) (exceptions []*policy.Exception, err error) {
 	for _, d := range documents {
-		if Reference(d.Object).Kind != "PolicyException" {
-			rest = append(rest, d)
+		if !IsException(d) {
 			continue
 		}
 		var spec api.PolicyException
 		if _, err := d.policyKind(); err != nil {
-			return nil, nil, err
+			return nil, err
 		} else if err := d.Into(&spec); err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 		exception, err := policy.CompileException(&spec)
 		if err != nil {
-			return nil, nil, d.locate(err)
+			return nil, d.locate(err)
 		}
 		exceptions = append(exceptions, exception)
 	}
-	return exceptions, rest, nil
+	return exceptions, nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
 	admissionv1 "k8s.io/api/admission/v1"
@@ -74,9 +75,9 @@ func ReadInto(ctx context.Context, path string, target any) error {
 }
 
 // ReadContext returns the objects that Context and ClusterResource files list, with their CRDs.
-// Any other object stands for itself.
+// Any other object stands for itself, and an empty path for nothing.
 func ReadContext(ctx context.Context, paths ...string) ([]*Document, error) {
-	documents, err := ReadObjects(ctx, paths...)
+	documents, err := ReadObjects(ctx, slices.DeleteFunc(paths, func(path string) bool { return path == "" })...)
 	var objects []*Document
 	for _, d := range documents {
 		if kindOf(d.Object).Group != "cli.kyverno.io" {

@@ -48,14 +48,14 @@ func load(ctx context.Context, d *offline.Document, opts Options) (*test, error)
 	}
 	var errs []error
 	read := func(with func(context.Context, ...string) ([]*offline.Document, error), paths ...string) []*offline.Document {
-		documents, err := with(ctx, d.Beside(slices.DeleteFunc(paths, func(path string) bool { return path == "" })...)...)
+		documents, err := with(ctx, d.Beside(paths...)...)
 		errs = append(errs, err)
 		return documents
 	}
 	t.resources, t.targets = read(offline.ReadObjects, f.Resources...), read(offline.ReadObjects, f.TargetResources...)
 	t.furniture = read(offline.ReadContext, slices.Concat(f.ParamResources, f.ClusterResources, []string{f.Context})...)
 	t.run = offline.Run{Policies: t.bundle.Policies}
-	t.run.Exceptions, _, err = offline.CompileExceptions(read(offline.ReadObjects, f.Exceptions...))
+	t.run.Exceptions, err = offline.CompileExceptions(read(offline.ReadObjects, f.Exceptions...))
 	if f.Values == nil {
 		f.Values = &offline.Values{}
 		errs = append(errs, offline.ReadInto(ctx, d.Beside(f.Variables)[0], f.Values))

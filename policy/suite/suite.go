@@ -12,6 +12,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"sync"
+
+	"go.yaml.in/yaml/v3"
 
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/policy/api/wgpolicy"
@@ -134,20 +137,17 @@ func RunDocument(ctx context.Context, d *offline.Document, opts Options) Report 
 		}
 	}
 	t.violated = func(rule *policy.Rule) { report.rules[ruleName{rule.Policy.Key(), rule.Origin}] = true }
-	var places [][]string
+	root := sync.OnceValue(func() *yaml.Node { return d.Node("results") })
 	for i := range t.Results {
-		path := []string{"results", strconv.Itoa(i)}
 		checks, err := t.check(ctx, &t.Results[i])
 		if err != nil {
-			report.Err = errors.Join(report.Err, d.Errorf(path, "%w", err))
+			report.Err = errors.Join(report.Err, d.Errorf([]string{"results", strconv.Itoa(i)}, "%w", err))
 		}
 		for _, check := range checks {
-			report.Checks, places = append(report.Checks, check), append(places, path)
-		}
-	}
-	if slices.ContainsFunc(report.Checks, func(c Check) bool { return !c.OK || c.Noted }) {
-		for i, line := range d.Lines(places...) {
-			report.Checks[i].Line = line
+			if (!check.OK || check.Noted) && root() != nil {
+				check.Line = root().Content[i].Line
+			}
+			report.Checks = append(report.Checks, check)
 		}
 	}
 	if report.Err == nil && len(report.Checks) > 0 && t.found == 0 {

@@ -1,0 +1,214 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/attestgate/attestgate/policy/offline"
+)
+
+func init() { subcommands = append(subcommands, newApplyCommand) }
+
+type applyCommand struct {
+	offlineFlags
+	resources, exceptions, targets, parameters, variables []string
+	valuesFile, userInfo, contextFile, crdPath, output    string
+	exceptionsInResources, exceptionsInPolicies           bool
+
+	cluster                            bool
+	kubeconfig, kubeContext, namespace string
+
+	report, table, pipe, makeExceptions, auditWarn, warnNoPass bool
+	warnExitCode                                               int
+	exceptionTTL                                               time.Duration
+}
+
+// applyAliases maps Kyverno's second names for a flag to the first.
+var applyAliases = map[string]string{
+	"resources": "resource", "exceptions": "exception", "target-resources": "target-resource",
+	"exceptions-with-resources": "exceptions-within-resources", "crd-paths": "crd-path",
+}
+
+func newApplyCommand() *cobra.Command {
+	var a applyCommand
+	cmd := &cobra.Command{
+		Use:   "apply POLICY... --resource RESOURCE",
+		Short: "Show what policies make of manifests, or of a cluster's objects",
+		Long: `Show what policies make of manifests, or of a cluster's objects. Nothing in a cluster is changed.
+Each path is a file, a folder, a URL, or - for standard input.
+The exit code is 1 if a rule fails or gives an error.`,
+		Example: `  attestgate apply policies/ --resource deploy/
+  kustomize build overlays/prod | attestgate apply policies/ --resource -
+
+  # Annotate a pull request
+  attestgate apply policies/ -r deploy/ --output-format sarif > results.sarif
+
+  # Preview what a policy would flag before installing it
+  attestgate apply new-policy.yaml --cluster --table`,
+		Args: cobra.MinimumNArgs(1),
+		RunE: a.run,
+	}
+	a.register(cmd, "", "yaml", "json", "sarif")
+	flags := cmd.Flags()
+	flags.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		return pflag.NormalizedName(cmp.Or(applyAliases[name], name))
+	})
+	flags.StringSliceVarP(&a.resources, "resource", "r", nil, "`path` of resources; with --cluster, an object's name")
+	flags.StringSliceVarP(&a.exceptions, "exception", "e", nil, "`path` of PolicyExceptions")
+	flags.BoolVar(&a.exceptionsInResources, "exceptions-within-resources", false, "honour PolicyExceptions found among the resources")
+	flags.BoolVar(&a.exceptionsInPolicies, "exceptions-within-policies", false, "honour PolicyExceptions found among the policies")
+	flags.StringSliceVar(&a.targets, "target-resource", nil, "`path` of the existing objects that mutate rules target")
+	flags.StringSliceVar(&a.parameters, "parameter-resource", nil, "`path` of parameters for CEL policies")
+	flags.StringVar(&a.contextFile, "context-file", "", "`path` of further objects that rules may look up")
+	flags.StringVar(&a.crdPath, "crd-path", "", "`path` of CRDs, which give a custom kind's scope and plural")
+	flags.StringVarP(&a.valuesFile, "values-file", "f", "", "`file` of variables and namespace labels")
+	flags.StringSliceVarP(&a.variables, "set", "s", nil, "variable, as `NAME=VALUE`")
+	flags.StringVarP(&a.userInfo, "userinfo", "u", "", "`file` that describes the requester")
+
+	flags.BoolVarP(&a.cluster, "cluster", "c", false, "read resources and look-ups from the current cluster")
+	flags.StringVar(&a.kubeconfig, "kubeconfig", "", "kubeconfig `file` for --cluster")
+	flags.StringVar(&a.kubeContext, "context", "", "kubeconfig context `name` for --cluster")
+	flags.StringVarP(&a.namespace, "namespace", "n", "", "`name` of the namespace for resources that give none; with --cluster, the only one read")
+
+	flags.BoolVarP(&a.report, "policy-report", "p", false, "print a report, as YAML unless --output-format says otherwise")
+	flags.BoolVarP(&a.table, "table", "t", false, "print every result in a table")
+	flags.StringVarP(&a.output, "output", "o", "", "write patched and generated objects to this YAML file or folder `path`")
+	flags.BoolVarP(&a.pipe, "stdin", "i", false, "print only the objects, to pipe into kubectl; results go to standard error")
+	flags.BoolVar(&a.makeExceptions, "generate-exceptions", false, "print a PolicyException for each failure")
+	flags.DurationVar(&a.exceptionTTL, "generated-exception-ttl", 720*time.Hour, "lifetime to label those exceptions with; 0 for none")
+	flags.BoolVar(&a.auditWarn, "audit-warn", false, "count a failure of an Audit rule as a warning")
+	flags.IntVar(&a.warnExitCode, "warn-exit-code", 0, "exit `code` for warnings without failures")
+	flags.BoolVar(&a.warnNoPass, "warn-no-pass", false, "use --warn-exit-code also if nothing passed")
+
+	// Kyverno's tuning flags are accepted so that scripts run unchanged.
+	tuning := pflag.NewFlagSet("", pflag.ContinueOnError)
+	for _, name := range []string{"cluster-wide-resources", "continue-on-error", "continue-on-fail", "show-performance"} {
+		tuning.Bool(name, false, "")
+	}
+	tuning.Int("batch-size", 0, "")
+	tuning.Int("concurrent", 0, "")
+	tuning.VisitAll(func(flag *pflag.Flag) { flag.Hidden = true })
+	flags.AddFlagSet(tuning)
+	return cmd
+}
+
+func (a *applyCommand) run(cmd *cobra.Command, policies []string) error {
+	ctx := cmd.Context()
+	now, err := a.start()
+	if err := cmp.Or(err, a.checkPaths(policies)); err != nil {
+		return err
+	}
+	bundle, err := a.loadPolicies(ctx, policies)
+	if err != nil {
+		return err
+	}
+	for _, warning := range bundle.Warnings {
+		fmt.Fprintln(cmd.ErrOrStderr(), "Warning:", printable(warning))
+	}
+	run := offline.Run{Policies: bundle.Policies}
+	if run.Engine, err = a.engine(now, nil); err != nil {
+		return err
+	}
+	resources, err := a.loadFiles(ctx, &run, bundle.Others)
+	if err == nil && a.cluster {
+		resources, err = a.loadCluster(ctx, &run)
+	}
+	switch {
+	case err != nil:
+		return err
+	case len(resources) == 0 && a.cluster:
+		fmt.Fprintln(cmd.ErrOrStderr(), "Warning: the cluster has no object that the policies could select")
+	case len(resources) == 0:
+		exit := &exitError{code: 1, cause: fmt.Errorf("no resource found in %s", strings.Join(a.resources, ", "))}
+		if a.warnNoPass {
+			exit.code = cmp.Or(a.warnExitCode, 1)
+		}
+		return exit
+	}
+
+	var end func()
+	run.Done, end = newProgress(cmd.ErrOrStderr(), len(resources), "resources")
+	outcomes, err := run.Evaluate(ctx, resources)
+	if end(); err != nil {
+		return err
+	}
+	applied := a.tally(run, outcomes, now())
+	if err := a.write(cmd, applied); err != nil {
+		return err
+	}
+	switch total := applied.summary; {
+	case total.Fail+total.Error > 0:
+		return &exitError{code: 1}
+	case a.warnExitCode != 0 && (total.Warn > 0 || a.warnNoPass && total.Pass == 0):
+		return &exitError{code: a.warnExitCode}
+	}
+	return nil
+}
+
+func (a *applyCommand) checkPaths(policies []string) error {
+	all := slices.Concat(policies, a.resources, a.exceptions, a.targets, a.parameters, []string{a.valuesFile, a.userInfo, a.contextFile, a.crdPath})
+	switch {
+	case len(a.resources) == 0 && !a.cluster:
+		return errors.New("give resources with --resource PATH (- for standard input), or --cluster")
+	case len(slices.DeleteFunc(all, func(path string) bool { return path != "-" })) > 1:
+		return errors.New("only one path can be - (standard input)")
+	}
+	return nil
+}
+
+func (a *applyCommand) loadPolicies(ctx context.Context, paths []string) (*offline.Bundle, error) {
+	paths = slices.Clone(paths)
+	for i, path := range paths {
+		if a.gitBranch != "" && offline.IsURL(path) && !offline.IsManifest(path) {
+			folder, remove, err := a.checkOut(ctx, path)
+			if err != nil {
+				return nil, err
+			}
+			defer remove()
+			paths[i] = folder
+		}
+	}
+	return offline.LoadPolicies(ctx, paths...)
+}
+
+// loadFiles fills in the run's exceptions and its cluster of files, and returns the resources.
+func (a *applyCommand) loadFiles(ctx context.Context, run *offline.Run, besidePolicies []*offline.Document) (resources []*offline.Document, err error) {
+	if !a.cluster {
+		if resources, err = offline.ReadObjects(ctx, a.resources...); err != nil {
+			return nil, err
+		}
+	}
+	exceptions, exceptionsErr := offline.ReadObjects(ctx, a.exceptions...)
+	lookups, lookupsErr := offline.ReadContext(ctx, slices.Concat(a.parameters, a.targets, []string{a.contextFile, a.crdPath})...)
+	if a.exceptionsInPolicies {
+		exceptions = append(exceptions, besidePolicies...)
+	}
+	if a.exceptionsInResources {
+		exceptions = append(exceptions, resources...)
+		resources = slices.DeleteFunc(resources, offline.IsException)
+	}
+	run.Exceptions, err = offline.CompileExceptions(exceptions)
+	if len(a.exceptions) > 0 && len(run.Exceptions) == 0 && exceptionsErr == nil {
+		err = cmp.Or(err, fmt.Errorf("no PolicyException found in %s", strings.Join(a.exceptions, ", ")))
+	}
+	files := offline.NewCluster(besidePolicies, resources, lookups)
+	files.Namespace, files.Values = a.namespace, &offline.Values{Overrides: map[string]any{}}
+	for _, variable := range a.variables {
+		name, value, ok := strings.Cut(variable, "=")
+		if !ok {
+			return nil, fmt.Errorf("--set %q is not NAME=VALUE", variable)
+		}
+		files.Values.Overrides[strings.TrimSpace(name)] = value
+	}
+	run.Files = files
+	return resources, errors.Join(exceptionsErr, lookupsErr, err,
+		offline.ReadInto(ctx, a.valuesFile, files.Values), offline.ReadInto(ctx, a.userInfo, &files.User))
+}
