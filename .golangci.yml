@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [e2e, sigstore, bench]
+  build-tags: [e2e, differential, sigstore, bench]
   allow-serial-runners: true
 linters:
   default: standard

@@ -84,3 +84,14 @@ $(TOOLS)/golangci-lint-%.done:
 $(TOOLS)/controller-gen-%.done:
 	$(call go-install,sigs.k8s.io/controller-tools/cmd/controller-gen@v$*)
 	$(call link,controller-gen) && touch $@
+
+.PHONY: conformance differential
+
+# Without ../shared, this says what it left out.
+conformance:
+	go test $(UNIT_FLAGS) -count=1 -v -run TestConformance ./policy/suite
+
+# make differential KYVERNO=PATH [SEED=N]. Inputs and Kyverno's answers are kept in bin/differential.
+differential: build
+	go test -tags e2e,differential -count=1 -timeout 30m -v ./e2e/differential -kyverno "$(abspath $(KYVERNO))" \
+		-attestgate "$(CURDIR)/bin/attestgate" -work "$(CURDIR)/bin/differential" -seed $(or $(SEED),1)
