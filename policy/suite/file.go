@@ -104,8 +104,9 @@ func (e *expectation) specs() []resourceSpec {
 	kind := e.Kind[strings.LastIndexByte(e.Kind, '/')+1:]
 	for _, name := range append(slices.Clone(e.Resources), e.Resource) {
 		spec := resourceSpec{Kind: kind, Namespace: e.Namespace, Name: name}
-		if namespace, rest, ok := strings.Cut(name, "/"); ok {
-			spec.Namespace, spec.Name = namespace, rest
+		// The table of Kyverno's CLI shows apiVersion/Kind/namespace/name, which people paste.
+		if steps := strings.Split(name, "/"); len(steps) > 1 {
+			spec.Namespace, spec.Name = steps[len(steps)-2], steps[len(steps)-1]
 		}
 		if name != "" {
 			specs = append(specs, spec)

@@ -69,7 +69,22 @@ func load(ctx context.Context, d *offline.Document, opts Options) (*test, error)
 	if len(t.resources) == 0 {
 		return nil, d.Errorf([]string{"resources"}, "the resource files hold no object")
 	}
+	t.dropRepeats()
 	return t, nil
+}
+
+// dropRepeats keeps the first of the resources that have one name, since a result cannot tell them apart.
+func (t *test) dropRepeats() {
+	seen := map[string]bool{}
+	t.resources = slices.DeleteFunc(t.resources, func(d *offline.Document) bool {
+		name := offline.Reference(d.Object).APIVersion + " " + offline.Describe(d.Object)
+		if seen[name] {
+			t.bundle.Warnings = append(t.bundle.Warnings, d.Errorf(nil, "%s is defined again; only the first is tested", name).Error())
+			return true
+		}
+		seen[name] = true
+		return false
+	})
 }
 
 func (t *test) makeEngine() (err error) {
