@@ -22,7 +22,7 @@ var (
 
 // Authority is one compiled, immutable statement of whom to trust.
 type Authority struct {
-	fingerprint string
+	fingerprint, description string
 
 	key         *publicKey // nil if it comes from a key service or from the evidence
 	kms         string
@@ -67,6 +67,7 @@ func NewAuthority(spec AuthoritySpec) (*Authority, error) {
 			return nil, fmt.Errorf("rekor URL %q is not an http or https URL", spec.RekorURL)
 		}
 	}
+	a.description = a.describe(spec)
 	a.needsSCT = a.checkChain && !spec.IgnoreSCT
 	a.needsRoot = a.needsLog && a.own.logs == nil || a.checkChain && a.own.cas == nil ||
 		a.needsSCT && a.own.ctLogs == nil || a.needsTimestamp && a.own.tsas == nil
@@ -75,6 +76,42 @@ func NewAuthority(spec AuthoritySpec) (*Authority, error) {
 
 // Fingerprint is equal for authorities made from equal specs.
 func (a *Authority) Fingerprint() string { return a.fingerprint }
+
+// String says for people what the authority demands.
+func (a *Authority) String() string { return a.description }
+
+func (a *Authority) describe(spec AuthoritySpec) string {
+	var parts []string
+	add := func(name, value string) {
+		if value != "" {
+			parts = append(parts, name+value)
+		}
+	}
+	when := func(condition bool, text string) {
+		if condition {
+			add("", text)
+		}
+	}
+	if a.key != nil {
+		add("", a.key.name)
+	}
+	add("key ", a.kms)
+	keyless := cmp.Or(spec.Keyless, &Keyless{})
+	add("subject ", keyless.Subject)
+	add("subject matching ", keyless.SubjectRegExp)
+	add("issuer ", keyless.Issuer)
+	add("issuer matching ", keyless.IssuerRegExp)
+	for _, name := range slices.Sorted(maps.Keys(keyless.Extensions)) {
+		add(name+" ", keyless.Extensions[name])
+	}
+	when(a.own.cas != nil, "a certificate under the given roots")
+	for _, name := range slices.Sorted(maps.Keys(spec.Annotations)) {
+		add("annotation ", name+"="+spec.Annotations[name])
+	}
+	when(a.needsLog, "a transparency log entry")
+	when(a.needsTimestamp, "a timestamp")
+	return strings.Join(parts, ", ")
+}
 
 func (a *Authority) compileSigner(spec AuthoritySpec) (err error) {
 	byCertificate := a.checkChain || spec.Certificate != ""

@@ -22,6 +22,8 @@ type Finding struct {
 	Format Format
 	// Digest is that of the layer that holds it.
 	Digest string
+	// ID tells it from the other findings, with which it may share a layer.
+	ID string
 	// PredicateType is empty for a signature.
 	PredicateType string
 	// Payload is what was signed: cosign's claim about an image, or an in-toto statement.

@@ -3,6 +3,7 @@ package verify
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
@@ -64,7 +65,7 @@ func (v *Verifier) gather(ctx context.Context, q Query, store registry.Image, t 
 	}
 	all.Wait()
 	slices.SortStableFunc(g.findings, func(a, b *Finding) int {
-		return cmp.Or(cmp.Compare(b.Format, a.Format), a.SignedAt.Compare(b.SignedAt), cmp.Compare(a.Digest, b.Digest))
+		return cmp.Or(cmp.Compare(b.Format, a.Format), a.SignedAt.Compare(b.SignedAt), cmp.Compare(a.ID, b.ID))
 	})
 	for _, f := range g.findings {
 		errs = append(errs, f.Err)
@@ -106,6 +107,7 @@ func (v *Verifier) needed(ctx context.Context, q Query, store registry.Image, so
 // examine fetches, parses and judges one item. It never panics.
 func (v *Verifier) examine(ctx context.Context, q Query, store registry.Image, t trust, it item) (f *Finding) {
 	f = &Finding{Format: it.format, Digest: it.layer.Digest, Err: it.err}
+	f.ID = fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, it.format, it.layer.Digest, it.layer.Annotations)))
 	defer func() {
 		if recover() != nil {
 			f.Signer, f.Mismatch = "", Unreadable

@@ -35,6 +35,8 @@ type Options struct {
 	// MaxEntries and MaxBytes bound the cache of results; default 50,000 and 128 MiB.
 	MaxEntries int
 	MaxBytes   int64
+	// OnQuery is told of each query that Verify has to work out, from any goroutine.
+	OnQuery func(Query)
 	// Now is the clock of the caches and of certificates with no proven time; default time.Now.
 	Now func() time.Time
 }
@@ -144,6 +146,9 @@ func (v *Verifier) Verify(ctx context.Context, q Query) (*Result, error) {
 	}
 	if q.Authority == nil {
 		return nil, errors.New("the query has no authority")
+	}
+	if v.opts.OnQuery != nil {
+		v.opts.OnQuery(q)
 	}
 	ctx, store, t, err := v.prepare(ctx, &q)
 	if err != nil {
