@@ -95,3 +95,21 @@ conformance:
 differential: build
 	go test -tags e2e,differential -count=1 -timeout 30m -v ./e2e/differential -kyverno "$(abspath $(KYVERNO))" \
 		-attestgate "$(CURDIR)/bin/attestgate" -work "$(CURDIR)/bin/differential" -seed $(or $(SEED),1)
+
+# The tests against real Sigstore servers, which take about eight CPU minutes to build once.
+# Without micromamba, vault and PostgreSQL's programs must be on the PATH.
+SIGSTORE := $(TOOLS)/sigstore-$(firstword $(shell cksum e2e/sigstore/install.sh))
+VAULT    := 1.21.4
+POSTGRES := 17
+
+.PHONY: test-sigstore sigstore-tools
+
+test-sigstore: tools sigstore-tools build
+	ATTESTGATE_BINARY=$(CURDIR)/bin/attestgate go test -tags e2e,sigstore -count=1 $(E2E_FLAGS) ./e2e/sigstore
+
+sigstore-tools: $(SIGSTORE).done
+
+$(SIGSTORE).done:
+	$(if $(shell command -v micromamba),$(call install,vault=$(VAULT) postgresql=$(POSTGRES)))
+	sh e2e/sigstore/install.sh $(prefix)
+	ln -sfn $(prefix) $(TOOLS)/sigstore && touch $@
