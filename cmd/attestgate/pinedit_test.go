@@ -40,7 +40,7 @@ var pinnable = []string{
 	"x: \"é😀\u2028\"\ny: {é😀: 1}\nimages: [{é😀: a}, a§]\n",
 	"images:\n- &a !!str a§\n- *a\n- >- # a\n  a§\n- # a\n  a§\n",
 	"{\n\t\"images\": [\n\t\t\"a/b§\",\"c§\"\n\t]\n}\n",
-	`{"x":"\u00e9","images":["a\/b§"]}`,
+	`{"x":"\u00e9","images":["a/b§"]}`,
 	"apiVersion: v1\nkind: List\nitems:\n- {kind: A, images: [a§]}\n- {kind: B, images: [b§]}\n",
 }
 
