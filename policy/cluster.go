@@ -2,6 +2,7 @@ package policy
 
 import (
 	"context"
+	"errors"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -39,4 +40,29 @@ type Call struct {
 	// Headers and CABundle are for a service, which never gets the gate's own token.
 	Headers  map[string]string
 	CABundle string
+}
+
+// cluster returns the engine's Cluster, or one that holds nothing.
+func (ev *evaluation) cluster() Cluster {
+	if ev.engine.Cluster == nil {
+		return noCluster{}
+	}
+	return ev.engine.Cluster
+}
+
+type noCluster struct{}
+
+var errNoCluster = errors.New("there is no cluster to ask")
+
+func (noCluster) Get(context.Context, string, string, string, string) (Object, error) { return nil, nil }
+func (noCluster) Namespaced(string, string) (bool, error)                             { return false, errNoCluster }
+func (noCluster) Call(context.Context, Call) (any, error)                             { return nil, errNoCluster }
+func (noCluster) Global(context.Context, string) (any, error)                         { return nil, errNoCluster }
+
+func (noCluster) List(context.Context, string, string, string, labels.Selector) ([]Object, error) {
+	return nil, nil
+}
+
+func (noCluster) Roles(context.Context, authenticationv1.UserInfo) (_, _ []string, _ error) {
+	return nil, nil, nil
 }

@@ -139,3 +139,85 @@ func Pointer(path ...string) string {
 	}
 	return b.String()
 }
+
+// Child returns an object's field, or a list's item by its index.
+func Child(node any, step string) (child any, found bool) {
+	switch node := node.(type) {
+	case map[string]any:
+		child, found = node[step]
+	case []any:
+		if i, err := strconv.Atoi(step); err == nil && i >= 0 && i < len(node) {
+			return node[i], true
+		}
+	}
+	return child, found
+}
+
+// MapStrings returns a copy of node in which f has rewritten each string and each key.
+func MapStrings(node any, f func(path []string, s string) string) any {
+	return mapStrings(node, nil, f)
+}
+
+func mapStrings(node any, path []string, f func([]string, string) string) any {
+	switch node := node.(type) {
+	case string:
+		return f(path, node)
+	case []any:
+		items := make([]any, len(node))
+		for i, item := range node {
+			items[i] = mapStrings(item, append(path, strconv.Itoa(i)), f)
+		}
+		return items
+	case map[string]any:
+		fields := make(map[string]any, len(node))
+		for key, value := range node {
+			path := append(path, key)
+			fields[f(path, key)] = mapStrings(value, path, f)
+		}
+		return fields
+	}
+	return node
+}
+
+// Brief is Text cut to a length that fits in a message.
+func Brief(node any) string {
+	const limit = 200
+	if _, isString := node.(string); !isString && !Fits(node, 100*limit) {
+		return "a large value"
+	}
+	return Clip(Text(node), limit)
+}
+
+// Clip cuts s to limit bytes, and marks the cut.
+func Clip(s string, limit int) string {
+	if len(s) <= limit {
+		return s
+	}
+	return strings.ToValidUTF8(s[:limit], "") + "..."
+}
+
+// Find returns the path from root to the very container wanted.
+func Find(root, wanted any) (path []string, found bool) {
+	if Shared(root, wanted) {
+		return nil, true
+	}
+	for key, child := range Map(root) {
+		if path, found = Find(child, wanted); found {
+			return slices.Insert(path, 0, key), true
+		}
+	}
+	for i, child := range List(root) {
+		if path, found = Find(child, wanted); found {
+			return slices.Insert(path, 0, strconv.Itoa(i)), true
+		}
+	}
+	return nil, false
+}
+
+// Walk is Get for a path that may also step into lists.
+func Walk(node any, path []string) any {
+	for _, step := range path {
+		node, _ = Child(node, step)
+	}
+	return node
+}

@@ -1,0 +1,231 @@
+package policy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/attestgate/attestgate/policy/api"
+	"github.com/attestgate/attestgate/policy/internal/template"
+	"github.com/attestgate/attestgate/policy/internal/tree"
+	"github.com/attestgate/attestgate/verify/registry"
+)
+
+// contextEntry is a variable that a rule defines.
+type contextEntry struct {
+	// path is the name, which with dots sets a field of a variable.
+	path []string
+	load loader
+	// authored is set if no part of the value can come from a request.
+	authored bool
+	// computed marks an entry that reads nothing outside, and supplied one from a values file.
+	computed, supplied bool
+}
+
+type loader func(*scope) (any, error)
+
+func (c *compiler) context(written []api.ContextEntry, path *field.Path) (entries []*contextEntry) {
+	// An entry that reads a later one fails only if it is itself read.
+	for _, w := range written {
+		c.variables.defined = append(c.variables.defined, splitName(w.Name)[0])
+	}
+	for i, w := range written {
+		at := path.Index(i)
+		entry := &contextEntry{path: splitName(w.Name)}
+		if w.Name == "" {
+			c.errs = append(c.errs, field.Required(at.Child("name"), ""))
+		} else if slices.Contains(builtInVariables, entry.path[0]) || loopVariable.MatchString(w.Name) {
+			c.forbid(at.Child("name"), fmt.Sprintf("%q is a built-in variable", entry.path[0]))
+		}
+		switch c.oneOf(at, given{"variable", w.Variable != nil}, given{"configMap", w.ConfigMap != nil}, given{"apiCall", w.APICall != nil},
+			given{"imageRegistry", w.ImageRegistry != nil}, given{"globalReference", w.GlobalReference != nil}) {
+		case "variable":
+			entry.computed = true
+			entry.load, entry.authored = c.variableEntry(w.Variable, at.Child("variable"))
+		case "configMap":
+			entry.load, entry.authored = c.configMapEntry(w.ConfigMap, at.Child("configMap")), true
+		case "apiCall":
+			entry.load = c.callEntry(w.APICall, at.Child("apiCall"))
+		case "imageRegistry":
+			entry.load = c.imageEntryData(w.ImageRegistry, at.Child("imageRegistry"))
+		case "globalReference":
+			entry.load = c.globalEntry(w.GlobalReference, at.Child("globalReference"))
+		}
+		entries = append(entries, entry)
+	}
+	return entries
+}
+
+func (c *compiler) variableEntry(w *api.Variable, path *field.Path) (load loader, authored bool) {
+	switch {
+	case w.Value != nil:
+		value := c.value(c.decode(w.Value, path), path.Child("value"))
+		load = c.filtered(func(s *scope) (any, error) { return value.Eval(s) }, w.JMESPath, path)
+		authored = value != nil && value.Static() && w.JMESPath == "" && w.Default == nil
+	case w.JMESPath != "":
+		expression := c.expression(w.JMESPath, path.Child("jmesPath"))
+		load = func(s *scope) (any, error) { return expression.Eval(s) }
+	case w.Default != nil:
+		load = func(*scope) (any, error) { return nil, nil }
+	default:
+		c.errs = append(c.errs, field.Required(path, "needs value or jmesPath"))
+	}
+	fallback := c.fallback(w.Default, path)
+	return func(s *scope) (any, error) {
+		value, err := load(s)
+		if fallback != nil && value == nil && !errors.As(err, &outage{}) {
+			return fallback.Eval(s)
+		}
+		if value == nil && err == nil {
+			err = errors.New("the variable is null and has no default")
+		}
+		return value, err
+	}, authored
+}
+
+func (c *compiler) fallback(raw *apiextensionsv1.JSON, path *field.Path) *template.Value {
+	if raw == nil {
+		return nil
+	}
+	return c.value(c.decode(raw, path), path.Child("default"))
+}
+
+// filtered passes what load gives through an entry's jmesPath, if it has one.
+func (c *compiler) filtered(load loader, jmesPath string, path *field.Path) loader {
+	filter := c.filter(jmesPath, path.Child("jmesPath"))
+	if filter == nil {
+		return load
+	}
+	return func(s *scope) (any, error) {
+		data, err := load(s)
+		if err != nil {
+			return nil, err
+		}
+		return filter.Search(data, s)
+	}
+}
+
+func (c *compiler) configMapEntry(w *api.ObjectReference, path *field.Path) loader {
+	if w.Name == "" {
+		c.errs = append(c.errs, field.Required(path.Child("name"), ""))
+	}
+	p := c.policy
+	c.ownNamespace(w.Namespace, path.Child("namespace"))
+	name, namespace := c.text(w.Name, path.Child("name")), c.text(cmp.Or(w.Namespace, p.Namespace, "default"), path.Child("namespace"))
+	return func(s *scope) (any, error) {
+		name, nameErr := name.Render(s, nil)
+		namespace, err := namespace.Render(s, nil)
+		if err = cmp.Or(nameErr, err); err != nil {
+			return nil, err
+		}
+		return s.mustRead(p, "v1", "ConfigMap", namespace, name)
+	}
+}
+
+// confine refuses a namespaced policy's access to any other namespace.
+func (p *Policy) confine(namespace string) error {
+	if p.Namespace != "" && namespace != p.Namespace {
+		return outage{fmt.Errorf("a Policy in namespace %s cannot reach namespace %q", p.Namespace, tree.Brief(namespace))}
+	}
+	return nil
+}
+
+// ownNamespace refuses at load what confine would refuse on every request.
+func (c *compiler) ownNamespace(written string, path *field.Path) {
+	if text, err := template.Parse(written); err == nil {
+		if namespace, static := text.Static(); static && namespace != "" {
+			c.check(path, c.policy.confine(namespace))
+		}
+	}
+}
+
+// read returns an object that a policy names, or nil if there is none.
+func (ev *evaluation) read(p *Policy, apiVersion, kind, namespace, name string) (Object, error) {
+	if err := p.confine(namespace); err != nil {
+		return nil, err
+	}
+	if name == "" || len(content.IsPathSegmentName(name))+len(content.IsPathSegmentName(namespace)) > 0 {
+		return nil, fmt.Errorf("%q in namespace %q cannot name a %s", tree.Brief(name), tree.Brief(namespace), kind)
+	}
+	return ev.get(apiVersion, kind, namespace, name)
+}
+
+func (ev *evaluation) mustRead(p *Policy, apiVersion, kind, namespace, name string) (Object, error) {
+	object, err := ev.read(p, apiVersion, kind, namespace, name)
+	if object == nil && err == nil {
+		err = fmt.Errorf("%s %s/%s was not found", kind, namespace, name)
+	}
+	return object, err
+}
+
+func (c *compiler) globalEntry(w *api.GlobalReference, path *field.Path) loader {
+	if c.policy.Namespace != "" {
+		c.forbid(path, "a Policy reads only its own namespace, and a GlobalContextEntry may hold any")
+	}
+	if w.Name == "" {
+		c.errs = append(c.errs, field.Required(path.Child("name"), ""))
+	}
+	name := c.text(w.Name, path.Child("name"))
+	return c.filtered(func(s *scope) (any, error) {
+		name, err := name.Render(s, nil)
+		if err != nil {
+			return nil, err
+		}
+		data, err := s.cluster().Global(s.ctx, name)
+		if err != nil {
+			return nil, outage{fmt.Errorf("reading GlobalContextEntry %s: %w", name, err)}
+		}
+		return data, nil
+	}, w.JMESPath, path)
+}
+
+func (c *compiler) imageEntryData(w *api.ImageRegistry, path *field.Path) loader {
+	if w.Reference == "" {
+		c.errs = append(c.errs, field.Required(path.Child("reference"), ""))
+	}
+	reference := c.text(w.Reference, path.Child("reference"))
+	login := c.login(w.ImageRegistryCredentials, path.Child("imageRegistryCredentials"))
+	return c.filtered(func(s *scope) (any, error) {
+		written, err := reference.Render(s, nil)
+		if err != nil {
+			return nil, err
+		}
+		image, err := registry.ParseImage(written)
+		if err != nil {
+			return nil, err
+		}
+		if s.engine.Verifier == nil {
+			return nil, outage{errNoRegistry}
+		}
+		credentials, unread := login.credentials(s.evaluation)
+		data, err := s.engine.Verifier.Registry().ImageData(s.ctx, image, credentials)
+		if err != nil {
+			return nil, outage{explainLogin(err, unread)}
+		}
+		return imageData(written, image, data)
+	}, w.JMESPath, path)
+}
+
+func imageData(written string, image registry.Image, data registry.ImageData) (any, error) {
+	host := image.Registry
+	if host == registry.DockerHub {
+		host = "index.docker.io"
+	}
+	fields := Object{
+		"image": written, "registry": host, "repository": image.Repository(), "identifier": image.Identifier(),
+		"resolvedImage": host + "/" + image.Repository() + "@" + data.Digest,
+	}
+	for name, raw := range map[string][]byte{"manifestList": data.Index, "manifest": data.Manifest, "configData": data.Config} {
+		decoded, err := Decode(raw)
+		if err != nil {
+			return nil, fmt.Errorf("the %s of %s is not a JSON object", name, image)
+		}
+		fields[name] = objectOrNull(decoded)
+	}
+	return fields, nil
+}

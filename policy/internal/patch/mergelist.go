@@ -1,0 +1,134 @@
+package patch
+
+import (
+	"slices"
+
+	"github.com/attestgate/attestgate/policy/internal/glob"
+	"github.com/attestgate/attestgate/policy/internal/tree"
+)
+
+// listMerge orders a list as kustomize does: the patch's own items, then the
+// items that its anchors picked, then the rest. A list with no merge key keeps its order.
+type listMerge struct {
+	key    string
+	schema schema
+	// items are the list's own, patched in place; a deleted one is nil.
+	items []any
+	// front holds the indexes of the items that go first.
+	front   []int
+	changed bool
+}
+
+func (o *overlay) mergeList(value any, s schema) (any, outcome) {
+	original, _ := value.([]any)
+	m := listMerge{key: s.mergeKey(), schema: s}
+	patches := slices.DeleteFunc(slices.Clone(o.items), func(item *overlay) bool {
+		return item.directive == "replace" && len(item.fields) == 0
+	})
+	replacing := len(patches) < len(o.items) ||
+		!s.merges() && slices.ContainsFunc(patches, func(item *overlay) bool { return !item.anchored })
+	if !replacing {
+		m.items = slices.Clone(original)
+	}
+	var picking []*overlay
+	for _, item := range patches {
+		if item.selective || item.anchored && !m.names(item) {
+			picking = append(picking, item)
+		} else {
+			m.upsert(item)
+		}
+	}
+	if replacing && len(picking) > 0 {
+		m.items = append(m.items, original...)
+	}
+	from, to := 0, len(original)
+	if replacing {
+		from, to = len(m.items)-len(original), len(m.items)
+	}
+	for _, item := range picking {
+		if met := m.pick(item, from, to); item.global && !met {
+			return nil, globalUnmet
+		}
+	}
+	if !m.changed && !replacing {
+		return value, idle
+	}
+	return m.result(value), written
+}
+
+// names reports whether the patch item says which one item it is for.
+func (m *listMerge) names(item *overlay) bool {
+	name := tree.Get(item.value, m.key)
+	return m.key != "" && name != nil && !glob.Has(tree.Text(name))
+}
+
+// upsert merges a patch item into the item with its key, or adds it.
+func (m *listMerge) upsert(item *overlay) {
+	i := slices.IndexFunc(m.items, func(existing any) bool { return m.same(item, existing) })
+	if i < 0 {
+		i, m.items = len(m.items), append(m.items, nil)
+	}
+	if merged, state := item.merge(m.items[i], m.schema); state == written {
+		m.items[i], m.front, m.changed = merged, append(m.front, i), true
+	}
+}
+
+// same also compares the second key that ports and spread constraints have.
+func (m *listMerge) same(item *overlay, existing any) bool {
+	if !item.isObject {
+		return m.schema.merges() && tree.Equal(item.value, existing)
+	}
+	for _, second := range []string{"protocol", "whenUnsatisfiable"} {
+		if a, b := tree.Get(item.value, second), tree.Get(existing, second); a != nil && b != nil && !tree.Equal(a, b) {
+			return false
+		}
+	}
+	name := tree.Get(item.value, m.key)
+	return m.key != "" && name != nil && tree.Equal(name, tree.Get(existing, m.key))
+}
+
+// pick merges an anchored patch item into every item that meets its conditions,
+// and reports whether there was one. Its name, if plain, is one more condition.
+func (m *listMerge) pick(item *overlay, from, to int) (met bool) {
+	nameKey := m.key
+	if nameKey == "" {
+		nameKey = "name"
+	}
+	body := *item
+	body.fields = slices.DeleteFunc(slices.Clone(item.fields), func(f overlayField) bool { return f.key == nameKey && !f.ifAbsent })
+	name := tree.Get(item.value, nameKey)
+	for i := from; i < to; i++ {
+		if m.items[i] == nil || name != nil && !glob.Match(tree.Text(name), tree.Text(tree.Get(m.items[i], nameKey))) {
+			continue
+		}
+		merged, state := body.merge(m.items[i], m.schema)
+		met = met || state <= written
+		// A global condition only decides whether the rest of the patch applies.
+		if state == written && !slices.ContainsFunc(item.conditions, func(c condition) bool { return c.global }) {
+			m.items[i], m.changed = merged, true
+			if m.key != "" {
+				m.front = append(m.front, i)
+			}
+		}
+	}
+	return met
+}
+
+func (m *listMerge) result(original any) any {
+	result := make([]any, 0, len(m.items))
+	take := func(i int) {
+		if m.items[i] != nil {
+			result, m.items[i] = append(result, m.items[i]), nil
+		}
+	}
+	for _, i := range m.front {
+		take(i)
+	}
+	for i := range m.items {
+		take(i)
+	}
+	if tree.Equal(result, original) {
+		return original
+	}
+	return result
+}

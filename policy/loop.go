@@ -1,0 +1,105 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/attestgate/attestgate/policy/api"
+	"github.com/attestgate/attestgate/policy/internal/cond"
+	"github.com/attestgate/attestgate/policy/internal/expr"
+	"github.com/attestgate/attestgate/policy/internal/template"
+)
+
+// loop is what the foreach of validate, mutate and generate rules share.
+type loop struct {
+	list          *template.Expression
+	context       []*contextEntry
+	preconditions *cond.Conditions
+	depth         int
+	descending    bool
+}
+
+// element binds element and elementIndex, which also answer to their loop's depth, as in element0.
+type element struct {
+	value        any
+	index, depth int
+}
+
+func (e *element) lookup(name string) (any, bool) {
+	rest, isElement := strings.CutPrefix(name, "element")
+	depth, isIndex := strings.CutPrefix(rest, "Index")
+	switch {
+	case !isElement || depth != "" && depth != strconv.Itoa(e.depth):
+		return nil, false
+	case isIndex:
+		return float64(e.index), true
+	}
+	return e.value, true
+}
+
+// loop compiles a foreach entry, and calls inside while its variables are defined.
+func (c *compiler) loop(written api.Loop, path *field.Path, inside func()) *loop {
+	if written.List == "" {
+		c.errs = append(c.errs, field.Required(path.Child("list"), ""))
+		return &loop{}
+	}
+	l := &loop{list: c.expression(written.List, path.Child("list")), depth: c.variables.loops}
+	c.variables.loops++
+	l.context = c.context(written.Context, path.Child("context"))
+	l.preconditions = c.conditions(written.Preconditions, path.Child("preconditions"))
+	inside()
+	c.variables.loops--
+	return l
+}
+
+// elements yields the scope of each element whose preconditions are met, or an
+// error. A list that is not there has no elements, and any other value is its own one.
+func (l *loop) elements(s *scope) iter.Seq2[*scope, error] {
+	return func(yield func(*scope, error) bool) {
+		value, err := l.list.Eval(s)
+		if err != nil {
+			if !expr.IsNotFound(err) {
+				yield(nil, fmt.Errorf("failed to evaluate list: %w", err))
+			}
+			return
+		}
+		items, isList := value.([]any)
+		if !isList {
+			items = []any{value}
+		}
+		for i := range items {
+			if l.descending {
+				i = len(items) - 1 - i
+			}
+			if err := s.step(); err != nil {
+				yield(nil, err)
+				return
+			}
+			if items[i] == nil {
+				continue
+			}
+			inner := s.withElement(&element{items[i], i, l.depth}).define(l.context)
+			out := inner.checkPreconditions(l.preconditions)
+			if out.status == Error && !yield(nil, errors.New(out.message)) || out.status == "" && !yield(inner, nil) {
+				return
+			}
+		}
+	}
+}
+
+func (s *scope) withElement(e *element) *scope {
+	s = s.link()
+	if s.element = e; s.values != nil {
+		for name, values := range s.values.PerElement {
+			if e.index < len(values) {
+				s = s.supply(name, values[e.index])
+			}
+		}
+	}
+	return s
+}

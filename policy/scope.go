@@ -1,0 +1,202 @@
+package policy
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/attestgate/attestgate/policy/internal/cond"
+	"github.com/attestgate/attestgate/policy/internal/expr"
+	"github.com/attestgate/attestgate/policy/internal/tree"
+)
+
+// scope is one link in a chain of variables. Entering a rule or a foreach
+// element adds links and copies nothing. The chain ends at the built-in variables.
+type scope struct {
+	*evaluation
+	parent *scope
+	rule   *Rule
+	// subject, if set, is what patterns and {{ @ }} see in place of the request's object.
+	subject any
+	values  *Values
+
+	// A link binds one name, to a value or to an entry that is loaded when read,
+	name  string
+	value memo[any]
+	entry *contextEntry
+	// or one foreach element,
+	element *element
+	// or the fields of an attestation's predicate.
+	predicate map[string]any
+}
+
+func (s *scope) link() *scope {
+	return &scope{evaluation: s.evaluation, parent: s, rule: s.rule, subject: s.subject, values: s.values}
+}
+
+func (s *scope) bind(name string, value any) *scope {
+	link := s.link()
+	link.name, link.value = name, memo[any]{value: value, loaded: true}
+	return link
+}
+
+// about returns a scope in which patterns and {{ @ }} see subject.
+func (s *scope) about(subject any) *scope {
+	link := s.link()
+	link.subject = subject
+	return link
+}
+
+func (s *scope) currentSubject() any {
+	if s.subject != nil {
+		return s.subject
+	}
+	return s.object
+}
+
+// enter returns the scope of a rule.
+func (ev *evaluation) enter(rule *Rule) *scope {
+	s := ev.root.link()
+	if s.rule = rule; ev.request.Values != nil {
+		values := ev.request.Values(rule)
+		s.values = &values
+		for _, name := range slices.Sorted(maps.Keys(values.Named)) {
+			s = s.supply(name, values.Named[name])
+		}
+	}
+	return s.define(rule.context)
+}
+
+// supply binds a value from outside. What the request's own object holds is not overridden.
+func (s *scope) supply(dotted string, value any) *scope {
+	path := splitName(dotted)
+	if len(path) > 2 && path[0] == "request" && path[1] == "object" && tree.Get(s.object, path[2:]...) != nil {
+		return s
+	}
+	return s.define([]*contextEntry{{path: path, supplied: true, authored: true, load: func(*scope) (any, error) { return value, nil }}})
+}
+
+// splitName splits a.b."c.d" into its three steps.
+func splitName(dotted string) (path []string) {
+	quoted := false
+	for _, step := range strings.FieldsFunc(dotted, func(r rune) bool {
+		quoted = quoted != (r == '"')
+		return r == '.' && !quoted
+	}) {
+		path = append(path, strings.Trim(step, `"`))
+	}
+	if path == nil {
+		return []string{dotted}
+	}
+	return path
+}
+
+func (s *scope) define(entries []*contextEntry) *scope {
+	for _, entry := range entries {
+		if s.values != nil && !entry.supplied && !entry.computed && s.isSupplied(entry.path[0]) {
+			continue
+		}
+		s = s.link()
+		s.name, s.entry = entry.path[0], entry
+	}
+	return s
+}
+
+func (s *scope) isSupplied(name string) bool {
+	link := s.find(name)
+	return link != nil && link.entry != nil && link.entry.supplied
+}
+
+func (s *scope) find(name string) *scope {
+	for ; s != nil && s.name != name; s = s.parent {
+	}
+	return s
+}
+
+// Lookup serves expr.Env.
+func (s *scope) Lookup(name string) (any, bool, error) {
+	if name == "@" {
+		return s.currentSubject(), true, nil
+	}
+	var predicate map[string]any
+	for link := s; link != nil; link = link.parent {
+		switch {
+		case link.name == name && name != "":
+			value, err := link.value.get(link.load)
+			return value, true, err
+		case link.element != nil:
+			if value, found := link.element.lookup(name); found {
+				return value, true, nil
+			}
+		case link.predicate != nil:
+			predicate = link.predicate
+		}
+	}
+	// An attestation cannot shadow what the policy or the request defines.
+	value, found, err := s.builtIn(name)
+	if !found && err == nil {
+		value, found = predicate[name]
+	}
+	return value, found, err
+}
+
+// load evaluates a context entry in the scope before it, so that it cannot refer to itself.
+func (s *scope) load() (any, error) {
+	value, err := s.entry.load(s.parent)
+	if err != nil || len(s.entry.path) == 1 {
+		return value, err
+	}
+	base, _, err := s.parent.Lookup(s.name)
+	if lazy, isLazy := base.(expr.Lazy); isLazy && err == nil {
+		base, err = lazy.Whole()
+	}
+	return tree.With(base, s.entry.path[1:], value), err
+}
+
+// Authored serves template.Env.
+func (s *scope) Authored(name string) bool {
+	link := s.find(name)
+	return link != nil && link.entry != nil && link.entry.authored && name != "request"
+}
+
+func (s *scope) builtIn(name string) (any, bool, error) {
+	switch name {
+	case "request":
+		return requestVariable{s.evaluation}, true, nil
+	case "images":
+		images, err := s.imagesVariable()
+		return images, images != nil, err
+	case "serviceAccountName", "serviceAccountNamespace":
+		qualified, isAccount := strings.CutPrefix(s.request.User.Username, "system:serviceaccount:")
+		namespace, account, _ := strings.Cut(qualified, ":")
+		if !isAccount {
+			return "", true, nil
+		} else if name == "serviceAccountName" {
+			return account, true, nil
+		}
+		return namespace, true, nil
+	}
+	return nil, false, nil
+}
+
+// checkPreconditions returns the zero outcome if they are met.
+func (s *scope) checkPreconditions(preconditions *cond.Conditions) outcome {
+	if preconditions == nil {
+		return outcome{}
+	}
+	result, err := preconditions.Eval(s)
+	switch {
+	case err != nil:
+		return outcome{status: Error, message: "failed to evaluate preconditions: " + err.Error()}
+	case result.Holds:
+		return outcome{}
+	}
+	return outcome{status: Skip, message: joinMessages("preconditions not met", result.Message(s))}
+}
+
+func joinMessages(first, second string) string {
+	if first == "" || second == "" {
+		return first + second
+	}
+	return first + "; " + second
+}

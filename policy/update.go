@@ -1,0 +1,56 @@
+package policy
+
+import (
+	"slices"
+
+	admissionv1 "k8s.io/api/admission/v1"
+
+	"github.com/attestgate/attestgate/policy/internal/tree"
+)
+
+// excuseUpdate lets through the updates that keep or wind down an object which
+// predates a rule. It returns out, the rule's failure or error, for any other request.
+func (ev *evaluation) excuseUpdate(rule *Rule, out outcome) outcome {
+	if !ev.isUpdate() || !rule.aboutState {
+		return out
+	}
+	old, err := ev.oldObject()
+	if old == nil || err != nil {
+		return out
+	}
+	if rule.derived() && scalesDown(old, ev.object) {
+		return outcome{status: Skip, message: "the update scales down and leaves the Pod template alone"}
+	}
+	if (rule.allowExisting && out.status == Fail || removesOnlyFinalizers(old, ev.object)) && ev.statusOf(rule, old) == out.status {
+		return outcome{status: Skip, message: "skipping modified resource as validation results have not changed"}
+	}
+	return out
+}
+
+// statusOf judges an object as if it were being created.
+func (ev *evaluation) statusOf(rule *Rule, object Object) Status {
+	creation := *ev.request
+	creation.Operation, creation.Object, creation.OldObject = admissionv1.Create, object, nil
+	_, out := ev.engine.begin(ev.ctx, ev.set, &creation).apply(rule, rule.body)
+	return out.status
+}
+
+func scalesDown(old, updated Object) bool {
+	before, hadReplicas := tree.Get(old, "spec", "replicas").(float64)
+	after, hasReplicas := tree.Get(updated, "spec", "replicas").(float64)
+	return hadReplicas && hasReplicas && after < before && tree.Equal(tree.Get(old, templatePath...), tree.Get(updated, templatePath...))
+}
+
+func removesOnlyFinalizers(old, updated Object) bool {
+	before, after := tree.List(old, "metadata", "finalizers"), tree.List(updated, "metadata", "finalizers")
+	if len(after) >= len(before) || slices.ContainsFunc(after, func(kept any) bool {
+		return !slices.ContainsFunc(before, func(had any) bool { return tree.Equal(had, kept) })
+	}) {
+		return false
+	}
+	var a, b any = old, updated
+	for _, name := range []string{"finalizers", "managedFields", "resourceVersion", "generation"} {
+		a, b = tree.With(a, []string{"metadata", name}, nil), tree.With(b, []string{"metadata", name}, nil)
+	}
+	return tree.Equal(a, b)
+}
