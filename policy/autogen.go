@@ -64,7 +64,9 @@ func isPod(written string) bool {
 	return err == nil && kind.Kind == "Pod" && kind.SubResource == ""
 }
 
-func namesPod(filter api.ResourceFilter) bool { return slices.ContainsFunc(filter.Resources.Kinds, isPod) }
+func namesPod(filter api.ResourceFilter) bool {
+	return slices.ContainsFunc(filter.Resources.Kinds, isPod)
+}
 
 // preventsAutogen finds what would mean something else on a controller. One such rule turns autogen off for its policy.
 func preventsAutogen(rule api.Rule) bool {

@@ -54,10 +54,12 @@ type noCluster struct{}
 
 var errNoCluster = errors.New("there is no cluster to ask")
 
-func (noCluster) Get(context.Context, string, string, string, string) (Object, error) { return nil, nil }
-func (noCluster) Namespaced(string, string) (bool, error)                             { return false, errNoCluster }
-func (noCluster) Call(context.Context, Call) (any, error)                             { return nil, errNoCluster }
-func (noCluster) Global(context.Context, string) (any, error)                         { return nil, errNoCluster }
+func (noCluster) Get(context.Context, string, string, string, string) (Object, error) {
+	return nil, nil
+}
+func (noCluster) Namespaced(string, string) (bool, error)     { return false, errNoCluster }
+func (noCluster) Call(context.Context, Call) (any, error)     { return nil, errNoCluster }
+func (noCluster) Global(context.Context, string) (any, error) { return nil, errNoCluster }
 
 func (noCluster) List(context.Context, string, string, string, labels.Selector) ([]Object, error) {
 	return nil, nil
