@@ -6,16 +6,13 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
-	"time"
 
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/attestgate/attestgate/policy"
-	"github.com/attestgate/attestgate/policy/internal/expr"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
@@ -30,21 +27,6 @@ type Response struct {
 		StatusCode int `json:"statusCode"`
 		Body       any `json:"body"`
 	} `json:"response"`
-}
-
-// Global is made-up data for a GlobalContextEntry.
-type Global struct {
-	Name string `json:"name"`
-	Data any    `json:"data"`
-	// FieldPath is a JMESPath that narrows Data.
-	FieldPath   string       `json:"fieldPath"`
-	Projections []Projection `json:"projections"`
-}
-
-// Projection is a named JMESPath over an entry's data.
-type Projection struct {
-	Name string `json:"name"`
-	Path string `json:"path"`
 }
 
 // Call answers from the Responses, or else as an API server that held the cluster's objects would.
@@ -141,65 +123,3 @@ func (c *Cluster) query(ctx context.Context, apiVersion, kind, namespace string,
 	}
 	return items, err
 }
-
-// Global returns made-up data, or what a GlobalContextEntry among the objects selects.
-func (c *Cluster) Global(ctx context.Context, name string) (any, error) {
-	entry, err := c.global(ctx, name)
-	projection := ""
-	if dot := strings.LastIndexByte(name, '.'); entry == nil && err == nil && dot > 0 {
-		projection = name[dot+1:]
-		entry, err = c.global(ctx, name[:dot])
-	}
-	if err != nil || entry == nil {
-		return nil, cmp.Or(err, fmt.Errorf("GlobalContextEntry %q not found in the files given", name))
-	}
-	data, err := search(entry.FieldPath, entry.Data)
-	if err != nil || projection == "" {
-		return data, err
-	}
-	for _, p := range entry.Projections {
-		if p.Name == projection {
-			return search(p.Path, data)
-		}
-	}
-	return nil, fmt.Errorf("GlobalContextEntry %q has no projection %q", entry.Name, projection)
-}
-
-func (c *Cluster) global(ctx context.Context, name string) (entry *Global, err error) {
-	if i := slices.IndexFunc(c.Globals, func(g Global) bool { return g.Name == name }); i >= 0 {
-		return &c.Globals[i], nil
-	}
-	found := c.find("kyverno.io/v2", "GlobalContextEntry", "", name)
-	if found == nil {
-		return nil, nil
-	}
-	entry, spec := &Global{Name: name}, found.Object["spec"]
-	for _, p := range tree.List(spec, "projections") {
-		entry.Projections = append(entry.Projections, Projection{tree.String(p, "name"), tree.String(p, "jmesPath")})
-	}
-	if source := tree.Map(spec, "kubernetesResource"); source != nil {
-		version := schema.GroupVersion{Group: tree.String(source, "group"), Version: tree.String(source, "version")}
-		kind := c.kindFor(version.WithResource(tree.String(source, "resource")))
-		entry.Data, err = c.query(ctx, version.String(), kind, tree.String(source, "namespace"), nil)
-	} else {
-		call := tree.Get(spec, "apiCall")
-		entry.Data, err = c.Call(ctx, policy.Call{Method: tree.String(call, "method"), Path: tree.String(call, "urlPath"), URL: tree.String(call, "service", "url")})
-	}
-	return entry, err
-}
-
-func search(path string, data any) (any, error) {
-	if path == "" {
-		return data, nil
-	}
-	compiled, err := expr.Compile(path)
-	if err != nil {
-		return nil, err
-	}
-	return compiled.Search(data, wallClock{})
-}
-
-type wallClock struct{}
-
-func (wallClock) Lookup(string) (any, bool, error) { return nil, false, nil }
-func (wallClock) Now() time.Time                   { return time.Now() }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -32,6 +33,7 @@ type Cluster struct {
 	byName  map[objectKey][]int
 	byKind  map[string][]int
 	objects []*Document
+	globals sync.Map
 }
 
 type objectKey struct{ kind, name string }
