@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/attestgate/attestgate/policy"
+	"github.com/attestgate/attestgate/verify"
 )
 
 // offlineFlags are the flags that apply and test share.
@@ -67,7 +68,8 @@ func (f *offlineFlags) engine(now func() time.Time, layouts map[string]string) (
 		return policy.Engine{}, err
 	}
 	opts.Registry.Layouts, opts.Registry.Offline = layouts, len(layouts) > 0 && !f.useRegistry
-	return policy.Engine{Now: now}, nil
+	verifier, err := verify.New(opts)
+	return policy.Engine{Now: now, Verifier: verifier}, err
 }
 
 // checkOut clones https://HOST/OWNER/REPOSITORY[/FOLDER] into a temporary folder, which remove deletes.
