@@ -61,7 +61,8 @@ func (c *compiler) context(written []api.ContextEntry, path *field.Path) (entrie
 	return entries
 }
 
-func (c *compiler) variableEntry(w *api.Variable, path *field.Path) (load loader, authored bool) {
+func (c *compiler) variableEntry(w *api.Variable, path *field.Path) (_ loader, authored bool) {
+	var load loader
 	switch {
 	case w.Value != nil:
 		value := c.value(c.decode(w.Value, path), path.Child("value"))
