@@ -1,0 +1,104 @@
+// Package webhook answers the API server's AdmissionReviews with the verdicts of
+// the policy engine. The packages under it run that in a cluster.
+//
+// Start with [Handler], which judges objects, and [Checker], which judges policies.
+package webhook
+
+import (
+	"context"
+	"encoding/json"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/attestgate/attestgate/policy"
+)
+
+const (
+	// defaultTimeout is the API server's, for a caller that names none.
+	defaultTimeout = 10 * time.Second
+	// maxPhaseTime keeps both phases together within the 30 s that clients commonly wait.
+	maxPhaseTime = 14 * time.Second
+)
+
+// Handler serves both phases of admission, at the paths that [Path] gives.
+// Each call evaluates every policy, whichever webhook it came through.
+type Handler struct {
+	Engine *policy.Engine
+	// Policies returns the current policies.
+	Policies func() *policy.Set
+
+	// Prepare, if set, completes a request with what only the cluster knows.
+	// routedBy is what the API server found true of the request's namespace.
+	Prepare func(ctx context.Context, request *policy.Request, routedBy labels.Selector) context.Context
+	// ReadsManagedFields, if set, lets half of a typical object go undecoded by returning false.
+	ReadsManagedFields func() bool
+	// Observe, if set, is told of each answer that was not a dry run. It must not block.
+	Observe func(Admission)
+	// Log, if set, gets one line for each denial.
+	Log *slog.Logger
+}
+
+// Admission is one phase of one request, as answered. Nobody may write to it.
+// The API server may still refuse a request that was allowed.
+type Admission struct {
+	Phase   Phase
+	Request *policy.Request
+	Set     *policy.Set
+	Results []policy.Result
+	Allowed bool
+}
+
+// ServeHTTP answers one review. When it cannot, it replies with an HTTP error,
+// which the API server settles by the webhook's failure policy.
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	start := time.Now()
+	phase, routedBy, ok := parsePath(r.URL.Path)
+	if !ok {
+		http.NotFound(w, r)
+		return
+	}
+	ctx, cancel := withDeadline(r)
+	defer cancel()
+	set := h.Policies()
+	serveReview(ctx, w, r, h.ReadsManagedFields == nil || h.ReadsManagedFields(), func(request *policy.Request) (response, error) {
+		if h.Prepare != nil {
+			ctx = h.Prepare(ctx, request, routedBy)
+		}
+		admission := Admission{Phase: phase, Request: request, Set: set}
+		answer, err := h.judge(ctx, &admission)
+		h.record(ctx, admission, time.Since(start))
+		return answer, err
+	})
+}
+
+// judge fills in the admission's results and verdict.
+func (h *Handler) judge(ctx context.Context, a *Admission) (answer response, err error) {
+	var patched policy.Object
+	if a.Phase == Mutate {
+		patched, a.Results = h.Engine.Mutate(ctx, a.Set, a.Request)
+	} else {
+		a.Results = h.Engine.Validate(ctx, a.Set, a.Request)
+	}
+	answer = verdict(a.Request, a.Results)
+	if a.Allowed = answer.Allowed; !a.Allowed || patched == nil {
+		return answer, nil
+	}
+	if patch := policy.Diff(a.Request.Object, patched); len(patch) > 0 {
+		answer.PatchType = "JSONPatch"
+		answer.Patch, err = json.Marshal(patch)
+	}
+	return answer, err
+}
+
+// withDeadline ends a tenth before the API server stops waiting, so that an
+// answer that names what stalled arrives instead of a timeout.
+func withDeadline(r *http.Request) (context.Context, context.CancelFunc) {
+	timeout, err := time.ParseDuration(r.URL.Query().Get("timeout"))
+	if err != nil || timeout <= 0 {
+		timeout = defaultTimeout
+	}
+	return context.WithTimeout(r.Context(), min(timeout-timeout/10, maxPhaseTime))
+}

@@ -1,0 +1,144 @@
+// Package install makes the API server call the gate: it keeps the certificates,
+// the webhook configurations that the policies need, and each policy's status.
+//
+// Start with [Installer], and [Issue] or [Mount] for its certificates.
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"github.com/attestgate/attestgate/policy"
+	"github.com/attestgate/attestgate/webhook/cluster"
+)
+
+// resync is how often all is looked over when nothing says that it changed.
+const resync = 15 * time.Second
+
+// Installer is the leader's part of the gate.
+type Installer struct {
+	Client       client.Client
+	Cluster      *cluster.Cluster
+	Policies     *cluster.Policies
+	Certificates Certificates
+
+	// The API server calls URL, or else port 443 of Service in Namespace.
+	URL, Namespace, Service string
+	// Excluded are the namespaces whose requests are never sent. It must hold Namespace.
+	Excluded []string
+	// Owner, if set, names a ClusterRole that the configurations are deleted with.
+	Owner string
+	// AdmissionOnly writes no status, and routes no generate or mutate-existing rule.
+	AdmissionOnly bool
+	// Check says why a policy cannot do its work, if so. It is asked at each resync.
+	Check func(context.Context, *policy.Policy) error
+
+	planned *cluster.Snapshot
+	// reached is the revision of the configurations that the API server is known to route by.
+	reached string
+}
+
+// Run keeps everything installed until ctx ends. It may then be called again.
+func (i *Installer) Run(ctx context.Context) error {
+	reconciler, err := controller.NewUnmanaged("install", controller.Options{
+		Reconciler:            reconcile.Func(i.reconcile),
+		Logger:                log.Log,
+		RateLimiter:           workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](20*time.Millisecond, 3*time.Second),
+		ReconciliationTimeout: 2 * time.Minute,
+		SkipNameValidation:    new(true),
+	})
+	if err != nil {
+		return err
+	}
+	err = reconciler.Watch(source.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+		go i.follow(ctx, func() { queue.Add(reconcile.Request{}) })
+		return nil
+	}))
+	if err != nil {
+		return err
+	}
+	return reconciler.Start(ctx)
+}
+
+// follow calls changed at first, and whenever the policies, the kinds or the configurations change.
+func (i *Installer) follow(ctx context.Context, changed func()) {
+	for _, resource := range []string{"mutatingwebhookconfigurations", "validatingwebhookconfigurations"} {
+		i.Cluster.OnChange(ctx, cluster.Source{Resource: admissionregistrationv1.SchemeGroupVersion.WithResource(resource), Name: Name}, changed)
+	}
+	for ctx.Err() == nil {
+		policies, kinds := i.Policies.Current().Stale, i.Cluster.Kinds.Changed()
+		changed()
+		select {
+		case <-ctx.Done():
+		case <-policies:
+		case <-kinds:
+		}
+	}
+}
+
+func (i *Installer) reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+	var published admissionregistrationv1.ValidatingWebhookConfiguration
+	if err := i.Client.Get(ctx, client.ObjectKey{Name: Name}, &published); client.IgnoreNotFound(err) != nil {
+		return reconcile.Result{}, err
+	}
+	var trusted []byte
+	if len(published.Webhooks) > 0 {
+		trusted = published.Webhooks[0].ClientConfig.CABundle
+	}
+	bundle, again, err := i.Certificates.Renew(ctx, trusted)
+	if err != nil {
+		return reconcile.Result{}, fmt.Errorf("renew the certificates: %w", err)
+	}
+
+	snapshot := i.Policies.Current()
+	if snapshot != i.planned && i.namesUnknownKind(snapshot.Set) {
+		// Its CRD may have been applied a moment before it.
+		if err := i.Cluster.Kinds.Refresh(); err != nil {
+			return reconcile.Result{}, err
+		}
+	}
+	i.planned = snapshot
+	revision, err := i.configure(ctx, snapshot.Set, bundle)
+	if policies := snapshot.Set.Policies(); len(policies) > 0 && !i.AdmissionOnly {
+		if err == nil && revision != i.reached {
+			err = i.probe(ctx, policies[0], revision)
+		}
+		if i.reached = ""; err == nil {
+			i.reached = revision
+		}
+		if err == nil || errors.Is(err, errUnreachable) || apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
+			err = errors.Join(err, i.writeStatuses(ctx, snapshot, err))
+		}
+	}
+	if err != nil && ctx.Err() != context.Canceled {
+		return reconcile.Result{}, err
+	}
+	return reconcile.Result{RequeueAfter: min(again, resync)}, nil
+}
+
+func (i *Installer) namesUnknownKind(set *policy.Set) bool {
+	known := map[[4]string]bool{}
+	for _, p := range set.Policies() {
+		for _, rule := range p.Rules {
+			for _, route := range rule.Routes() {
+				kind := kindOf(route)
+				if !known[kind] && len(i.Cluster.Kinds.Match(route)) == 0 {
+					return true
+				}
+				known[kind] = true
+			}
+		}
+	}
+	return false
+}

@@ -1,0 +1,56 @@
+package webhook
+
+import (
+	"encoding/hex"
+	"slices"
+	"strings"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"k8s.io/apimachinery/pkg/labels"
+)
+
+// Phase is one of the two calls that the API server makes about a request.
+type Phase string
+
+// The phases, in order.
+const (
+	Mutate   Phase = "mutate"
+	Validate Phase = "validate"
+)
+
+// UnknownSelector stands for a webhook that is wider than its policies'
+// selectors. Requests that come through it have their namespace read live.
+const UnknownSelector = "?"
+
+// Path returns where a webhook with the given namespace selector calls a phase.
+// The selector travels in the path so that every replica can tell when its copy of a
+// namespace is older than the API server's. Path segments must be DNS names, hence hex.
+func Path(phase Phase, selector string) string {
+	path := "/" + string(phase)
+	for chunk := range slices.Chunk([]byte(selector), 100) {
+		path += "/" + hex.EncodeToString(chunk)
+	}
+	return path
+}
+
+var parsedSelectors, _ = lru.New[string, labels.Selector](256)
+
+// parsePath undoes Path. No namespace satisfies a selector that it cannot read.
+func parsePath(path string) (phase Phase, selector labels.Selector, ok bool) {
+	name, encoded, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
+	if phase = Phase(name); phase != Mutate && phase != Validate {
+		return "", nil, false
+	}
+	if selector, ok = parsedSelectors.Get(encoded); ok {
+		return phase, selector, true
+	}
+	text, err := hex.DecodeString(strings.ReplaceAll(encoded, "/", ""))
+	if err == nil {
+		selector, err = labels.Parse(string(text))
+	}
+	if err != nil {
+		return phase, labels.Nothing(), true
+	}
+	parsedSelectors.Add(encoded, selector)
+	return phase, selector, true
+}
