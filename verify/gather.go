@@ -19,7 +19,7 @@ const (
 	// maxEvidence and maxEvidenceBytes bound what one query reads from one source.
 	maxEvidence      = 1000
 	maxEvidenceBytes = 256 << 20
-	// largeBytes bounds the large layers being read at once, over all queries.
+	// largeBytes bounds the large layers being decoded at once, over all queries.
 	largeBytes = registry.MaxBlobBytes
 	// grace is how long a valid signature waits for the others, so that one that
 	// cannot be read does not hide it.
@@ -116,16 +116,16 @@ func (v *Verifier) examine(ctx context.Context, q Query, store registry.Image, t
 	if it.err != nil {
 		return f
 	}
-	if size := it.layer.Size; size > maxPartBytes && size <= largeBytes {
-		if f.Err = v.named(ctx, store, v.large.Acquire(ctx, size)); f.Err != nil {
-			return f
-		}
-		defer v.large.Release(size)
-	}
 	layer, err := v.registry.Blob(ctx, store, q.Credentials, it.layer)
 	if err != nil && !errors.Is(err, registry.ErrNotFound) {
 		f.Err = err
 		return f
+	}
+	if size := int64(len(layer)); size > maxPartBytes {
+		if f.Err = v.named(ctx, store, v.large.Acquire(ctx, size)); f.Err != nil {
+			return f
+		}
+		defer v.large.Release(size)
 	}
 	e := &evidence{Finding: f}
 	if it.format == Bundle {

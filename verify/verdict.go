@@ -35,12 +35,12 @@ func (v *Verifier) decide(ctx context.Context, q Query, g gathering) (entry cach
 	closest := NoMismatch
 	for _, f := range g.findings {
 		if f.Verified() && q.PredicateType != "" {
-			if statement, err := statementOf(f, q.PredicateType); err == nil {
-				result.Statements = append(result.Statements, statement)
-				entry.Size += treeFactor * int64(len(f.Payload))
-			} else {
-				f.Signer, f.Mismatch = "", Unreadable
+			statement, err := statementOf(f, q.PredicateType)
+			if err != nil {
+				return cache.Entry[*Result]{}, errors.New("the predicate of a verified attestation cannot be decoded")
 			}
+			result.Statements = append(result.Statements, statement)
+			entry.Size += treeFactor * int64(len(f.Payload))
 		}
 		if closest = max(closest, f.Mismatch); !f.Verified() {
 			continue

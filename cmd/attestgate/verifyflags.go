@@ -92,9 +92,11 @@ func (f *signerFlags) register(all *pflag.FlagSet) {
 // readCosignFlags takes each flag that was not given from COSIGN_<FLAG>, as cosign does,
 // and refuses those that are not supported.
 func readCosignFlags(flags *pflag.FlagSet) (err error) {
+	// A job that signs has COSIGN_KEY set, which has nothing to do with a policy.
+	fromEnv := !flags.Changed("policy")
 	flags.VisitAll(func(flag *pflag.Flag) {
 		variable := "COSIGN_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
-		if value := os.Getenv(variable); value != "" && !flag.Changed && flags.Set(flag.Name, value) != nil {
+		if value := os.Getenv(variable); fromEnv && value != "" && !flag.Changed && flags.Set(flag.Name, value) != nil {
 			err = fmt.Errorf("$%s is not a valid --%s", variable, flag.Name)
 		}
 		if why, ok := unsupportedFlags[flag.Name]; ok && flag.Value.String() != flag.DefValue {

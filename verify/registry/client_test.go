@@ -223,6 +223,20 @@ func TestG29_PullSecretsAreTriedInTurnAndRotate(t *testing.T) {
 	}
 }
 
+func TestALoginThatIsShownNothingIsNotTheLast(t *testing.T) {
+	server, client, image := start(t, verifytest.RegistryOptions{Username: "ci", Password: "first"})
+	first := server.DockerConfig()
+	server.SetPassword("second")
+	server.Intercept(func(w http.ResponseWriter, req *http.Request) bool {
+		_, password, _ := req.BasicAuth()
+		if password == "first" {
+			http.NotFound(w, req)
+		}
+		return password == "first"
+	})
+	resolves(t, client, image, secrets(first, server.DockerConfig()), "")
+}
+
 // witness is a plain HTTP server that notes whether it was ever sent a credential.
 func witness(t *testing.T) (url string, sawCredential *atomic.Bool) {
 	sawCredential = &atomic.Bool{}

@@ -23,6 +23,9 @@ import (
 // other Credentials, and is noticed at once.
 const loginTTL = time.Minute
 
+// maxLogins bounds the logins from pull secrets that are tried on one repository.
+const maxLogins = 16
+
 var providerNames = []string{"default", "amazon", "azure", "google", "github"}
 
 // Credentials says how to sign in to registries. The zero value means the client's defaults.
@@ -87,7 +90,11 @@ func (c *Client) loginsFor(ctx context.Context, image Image, creds Credentials) 
 			if err != nil {
 				lack = "a pull secret is not a valid Docker config"
 			}
-			found.each = append(found.each, matching...)
+			for _, login := range matching {
+				if len(found.each) < maxLogins && !slices.Contains(found.each, login) {
+					found.each = append(found.each, login)
+				}
+			}
 		}
 		for _, keychain := range c.keychains(spec) {
 			login, err := fromKeychain(ctx, keychain, image)

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 )
 
 const (
@@ -19,8 +21,11 @@ const (
 	// maxRequests is per registry, so that a stalled one holds up nobody else. It lets
 	// a Pod with 50 new images have its 200 listings answered in two waves.
 	maxRequests = 128
-	maxAttempts = 4
-	firstRetry  = 100 * time.Millisecond
+	// maxLargeReplies bounds how many of those are read past smallReply at once.
+	maxLargeReplies = 4
+	smallReply      = 256 << 10
+	maxAttempts     = 4
+	firstRetry      = 100 * time.Millisecond
 	// maxRetryWait is the longest Retry-After that leaves time to answer a webhook call.
 	maxRetryWait = 8 * time.Second
 	// replyTimeout frees a stalled request, which later callers would otherwise join.
@@ -29,11 +34,11 @@ const (
 
 // endpoint is how to talk to one registry.
 type endpoint struct {
-	host      string // as users know it
-	base      string // scheme and real host
-	challenge challenge
-	client    *http.Client
-	slots     chan struct{}
+	host              string // as users know it
+	base              string // scheme and real host
+	challenge         challenge
+	client            *http.Client
+	slots, largeSlots *semaphore.Weighted
 	// plain lets requests go over HTTP, and plainLogin lets credentials too.
 	plain, plainLogin bool
 	onRequest         func(host string, status int, took time.Duration)
@@ -113,12 +118,10 @@ func (e *endpoint) sendOnce(ctx context.Context, c call) (*reply, error) {
 	if err := e.checkScheme(req); err != nil {
 		return nil, e.unreachable(err)
 	}
-	select {
-	case e.slots <- struct{}{}:
-		defer func() { <-e.slots }()
-	case <-ctx.Done():
-		return nil, e.unreachable(ctx.Err())
+	if err := e.slots.Acquire(ctx, 1); err != nil {
+		return nil, e.unreachable(err)
 	}
+	defer e.slots.Release(1)
 
 	charge(ctx)
 	r := &reply{}
@@ -139,18 +142,31 @@ func (e *endpoint) sendOnce(ctx context.Context, c call) (*reply, error) {
 		_, _ = io.CopyN(io.Discard, resp.Body, 4096)
 		return r, nil
 	}
-	// Content-Length is only a claim, so it sizes the buffer no further than this.
-	buffer := bytes.NewBuffer(make([]byte, 0, min(max(resp.ContentLength, 0), c.limit, 16<<20)+bytes.MinRead))
-	if resp.ContentLength <= c.limit {
-		if _, err := buffer.ReadFrom(io.LimitReader(resp.Body, c.limit+1)); err != nil {
-			return nil, e.unreachable(err)
+	r.body, err = e.readBody(ctx, resp, c.limit)
+	return r, err
+}
+
+func (e *endpoint) readBody(ctx context.Context, resp *http.Response, limit int64) ([]byte, error) {
+	var buffer bytes.Buffer
+	// One byte more than wanted shows whether there is more.
+	readUpTo := func(size int64) error {
+		buffer.Grow(int(max(min(resp.ContentLength, size)-int64(buffer.Len()), 0)) + bytes.MinRead)
+		_, err := buffer.ReadFrom(io.LimitReader(resp.Body, size+1-int64(buffer.Len())))
+		return err
+	}
+	err := readUpTo(min(limit, smallReply))
+	if err == nil && buffer.Len() > smallReply && resp.ContentLength <= limit {
+		if err = e.largeSlots.Acquire(ctx, 1); err == nil {
+			defer e.largeSlots.Release(1)
+			err = readUpTo(limit)
 		}
 	}
-	if max(resp.ContentLength, int64(buffer.Len())) > c.limit {
-		return nil, malformed(e.host, "a reply of more than %d bytes", c.limit)
+	if max(resp.ContentLength, int64(buffer.Len())) > limit {
+		return nil, malformed(e.host, "a reply of more than %d bytes", limit)
+	} else if err != nil {
+		return nil, e.unreachable(err)
 	}
-	r.body = buffer.Bytes()
-	return r, nil
+	return buffer.Bytes(), nil
 }
 
 func (e *endpoint) unreachable(err error) error { return Unreachable("registry "+e.host, err) }

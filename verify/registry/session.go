@@ -17,6 +17,7 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/attestgate/attestgate/cache"
 )
@@ -75,7 +76,8 @@ func (c *Client) endpoint(ctx context.Context, key endpointKey) (*endpoint, erro
 		local, err := name.NewRegistry(host)
 		e := &endpoint{
 			host: key.host, base: "https://" + host,
-			slots:      make(chan struct{}, maxRequests),
+			slots:      semaphore.NewWeighted(maxRequests),
+			largeSlots: semaphore.NewWeighted(maxLargeReplies),
 			plain:      c.opts.AllowHTTP || key.insecure || c.opts.AllowLocalHTTP && err == nil && local.Scheme() == "http",
 			plainLogin: c.opts.AllowHTTP,
 			onRequest:  c.opts.OnRequest,
@@ -116,14 +118,19 @@ func (c *Client) readRemote(ctx context.Context, image Image, creds Credentials,
 	if e.isPlain() && !e.plainLogin {
 		found = anonymous("credentials go over plain HTTP only with --allow-http-registry")
 	}
-	status := 0
+	var notFound, denied error
 	for _, key.login = range found.each {
 		r, err := c.readAs(ctx, e, key, req)
-		if status = statusOf(err); status != http.StatusUnauthorized && status != http.StatusForbidden {
+		switch status := statusOf(err); status {
+		case http.StatusNotFound: // which is also how some registries turn a login away
+			notFound = err
+		case http.StatusUnauthorized, http.StatusForbidden:
+			denied = &statusError{e.host, status, ": " + found.hint}
+		default:
 			return r, err
 		}
 	}
-	return nil, &statusError{e.host, status, ": " + found.hint}
+	return nil, cmp.Or(notFound, denied)
 }
 
 // readAs makes a request with one login. A token may end before it said it would,
@@ -189,6 +196,9 @@ func (e *endpoint) signIn(ctx context.Context, asked challenge, key sessionKey) 
 		return entry, err
 	case r.status == http.StatusUnauthorized || r.status == http.StatusForbidden:
 		return entry, &statusError{host: e.host, status: r.status}
+	case r.status == http.StatusBadRequest && login != authn.AuthConfig{}:
+		// This is OAuth's answer to a wrong credential.
+		return entry, &statusError{host: e.host, status: http.StatusUnauthorized}
 	case r.status != http.StatusOK:
 		// Not a statusError: a token service's 404 must not read as "no such signature".
 		return entry, fmt.Errorf("the token service of registry %s answered %d", e.host, r.status)
