@@ -11,7 +11,9 @@ import (
 
 	"github.com/attestgate/attestgate/policy/api"
 	"github.com/attestgate/attestgate/policy/internal/glob"
+	"github.com/attestgate/attestgate/policy/internal/match"
 	"github.com/attestgate/attestgate/policy/internal/tree"
+	"github.com/attestgate/attestgate/verify/registry"
 )
 
 // Validate checks an exclusion of a rule or of a PolicyException.
@@ -100,10 +102,11 @@ func (e exclusion) excuseVolume(volume any) any {
 }
 
 func (e exclusion) excuseContainers(pod any) any {
+	images, everyImage := match.CompileImages(e.Images, true), len(e.Images) == 0 || slices.Contains(e.Images, "*")
 	for _, list := range []string{"initContainers[*]", "containers[*]", "ephemeralContainers[*]"} {
 		pod = edit(pod, []string{"spec", list}, func(container any) any {
-			image := tree.String(container, "image")
-			if len(e.Images) > 0 && !slices.ContainsFunc(e.Images, func(p string) bool { return matchImage(p, image) }) {
+			image, err := registry.ParseImage(tree.String(container, "image"))
+			if !everyImage && (err != nil || !images.Matches(image)) {
 				return container
 			}
 			for _, field := range e.container {
@@ -115,13 +118,6 @@ func (e exclusion) excuseContainers(pod any) any {
 		})
 	}
 	return pod
-}
-
-// matchImage matches the image as written. A wildcard before the first slash stays within the host (G6).
-func matchImage(pattern, image string) bool {
-	host, path, hasPath := strings.Cut(pattern, "/")
-	imageHost, imagePath, _ := strings.Cut(image, "/")
-	return glob.Match(pattern, image) && (!hasPath || glob.Match(host, imageHost) && glob.Match(path, imagePath))
 }
 
 func (e exclusion) excuseValue(field string, value any) any {
