@@ -13,6 +13,15 @@ import (
 
 // PolicyReport holds the results for objects of one namespace.
 // +kubebuilder:object:root=true
+// +kubebuilder:resource:shortName=polr
+// +kubebuilder:printcolumn:name=Kind,type=string,JSONPath=`.scope.kind`
+// +kubebuilder:printcolumn:name=Name,type=string,JSONPath=`.scope.name`
+// +kubebuilder:printcolumn:name=Pass,type=integer,JSONPath=`.summary.pass`
+// +kubebuilder:printcolumn:name=Fail,type=integer,JSONPath=`.summary.fail`
+// +kubebuilder:printcolumn:name=Warn,type=integer,JSONPath=`.summary.warn`
+// +kubebuilder:printcolumn:name=Error,type=integer,JSONPath=`.summary.error`
+// +kubebuilder:printcolumn:name=Skip,type=integer,JSONPath=`.summary.skip`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 type PolicyReport struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
@@ -25,6 +34,15 @@ type PolicyReport struct {
 
 // ClusterPolicyReport holds the results for objects at cluster scope.
 // +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster,shortName=cpolr
+// +kubebuilder:printcolumn:name=Kind,type=string,JSONPath=`.scope.kind`
+// +kubebuilder:printcolumn:name=Name,type=string,JSONPath=`.scope.name`
+// +kubebuilder:printcolumn:name=Pass,type=integer,JSONPath=`.summary.pass`
+// +kubebuilder:printcolumn:name=Fail,type=integer,JSONPath=`.summary.fail`
+// +kubebuilder:printcolumn:name=Warn,type=integer,JSONPath=`.summary.warn`
+// +kubebuilder:printcolumn:name=Error,type=integer,JSONPath=`.summary.error`
+// +kubebuilder:printcolumn:name=Skip,type=integer,JSONPath=`.summary.skip`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 type ClusterPolicyReport PolicyReport
 
 // Result is what one rule made of an object.
