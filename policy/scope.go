@@ -67,13 +67,9 @@ func (ev *evaluation) enter(rule *Rule) *scope {
 	return s.define(rule.context)
 }
 
-// supply binds a value from outside. What the request's own object holds is not overridden.
+// supply binds a value from outside.
 func (s *scope) supply(dotted string, value any) *scope {
-	path := splitName(dotted)
-	if len(path) > 2 && path[0] == "request" && path[1] == "object" && tree.Get(s.object, path[2:]...) != nil {
-		return s
-	}
-	return s.define([]*contextEntry{{path: path, supplied: true, authored: true, load: func(*scope) (any, error) { return value, nil }}})
+	return s.define([]*contextEntry{{path: splitName(dotted), supplied: true, authored: true, load: func(*scope) (any, error) { return value, nil }}})
 }
 
 // splitName splits a.b."c.d" into its three steps.

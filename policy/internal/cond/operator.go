@@ -129,7 +129,8 @@ func membership(holds func(in, out int) bool, wildcards bool) operator {
 		if !isList {
 			keys = []any{key}
 		}
-		contains := container(value, wildcards || !isList, len(keys))
+		_, valueIsList := value.([]any)
+		contains := container(value, wildcards || !isList, wildcards && isList || !isList && valueIsList, len(keys))
 		if contains == nil {
 			return false
 		}
@@ -146,7 +147,8 @@ func membership(holds func(in, out int) bool, wildcards bool) operator {
 // indexFrom is the number of comparisons from which a set is cheaper than a scan.
 const indexFrom = 1024
 
-func container(value any, wildcards bool, lookups int) func(key string) bool {
+// container returns the test for being in value, honouring the wildcards on either side as asked.
+func container(value any, wildValues, wildKeys bool, lookups int) func(key string) bool {
 	var items []any
 	switch v := value.(type) {
 	case nil, map[string]any:
@@ -169,7 +171,7 @@ func container(value any, wildcards bool, lookups int) func(key string) bool {
 	scan := func(items []any, key string) bool {
 		return slices.ContainsFunc(items, func(item any) bool {
 			s := tree.Text(item)
-			return s == key || wildcards && (glob.Match(s, key) || glob.Match(key, s))
+			return s == key || wildValues && glob.Match(s, key) || wildKeys && glob.Match(key, s)
 		})
 	}
 	if lookups*len(items) < indexFrom {

@@ -3,7 +3,6 @@
 package pattern
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -25,6 +24,8 @@ type Mismatch struct {
 	// Skipped is set if it was the pattern's condition that did not hold, so that the pattern does not apply.
 	Skipped bool
 	Found   any
+	// global is set if that condition was a global anchor.
+	global bool
 	// steps is the path, innermost first.
 	steps []string
 }
@@ -75,8 +76,6 @@ type field struct {
 	key    string
 	wild   bool
 	value  Pattern
-	// rank puts fields that hold conditions before those that can only fail.
-	rank int
 }
 
 func compileObject(node map[string]any, wildKeys bool) (Pattern, error) {
@@ -98,21 +97,16 @@ func compileObject(node map[string]any, wildKeys bool) (Pattern, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", written, err)
 		}
-		if anchor == Global || HasAnchor(value, Global, Conditional, Equality, Existence, Negation) {
-			f.rank = -1
-		}
-		if anchor == Plain || anchor == Global {
-			o.plain = append(o.plain, f)
-		} else {
+		switch {
+		case anchor != Plain && anchor != Global:
 			o.anchors = append(o.anchors, f)
+		case anchor == Global || HasAnchor(value, Global, Conditional, Equality, Existence, Negation):
+			// A field that may make the pattern not apply goes before those that can only fail.
+			o.plain = slices.Insert(o.plain, 0, f)
+		default:
+			o.plain = append(o.plain, f)
 		}
 	}
-	slices.SortStableFunc(o.plain, func(a, b field) int {
-		if a.rank < 0 && b.rank < 0 {
-			return cmp.Or(cmp.Compare(b.anchor, a.anchor), cmp.Compare(b.key, a.key))
-		}
-		return cmp.Compare(a.rank, b.rank)
-	})
 	return &o, nil
 }
 
@@ -142,7 +136,7 @@ func (o *object) Match(value any) *Mismatch {
 		switch m := o.anchors[i].match(fields); {
 		case m == nil:
 			applied = true
-		case !m.Skipped || o.anchors[i].anchor == Conditional:
+		case !m.Skipped || m.global || o.anchors[i].anchor == Conditional:
 			return m
 		default:
 			skipped = m
@@ -200,7 +194,7 @@ func (f *field) matchValue(value any, found bool) *Mismatch {
 	}
 	m := f.value.Match(value)
 	if m != nil && (f.anchor == Conditional || f.anchor == Global) {
-		m.Skipped = true
+		m.Skipped, m.global = true, m.global || f.anchor == Global
 	}
 	return m
 }
