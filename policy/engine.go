@@ -118,8 +118,10 @@ func (ev *evaluation) apply(rule *Rule, then body) (s *scope, out outcome) {
 	if exceptions := s.exceptionsFor(rule, false); exceptions != nil {
 		return s, excepted(exceptions)
 	}
-	if out := s.checkPreconditions(rule.preconditions); out.status != "" {
-		return s, out
+	if result, err := s.meets(rule.preconditions); err != nil {
+		return s, errored(err)
+	} else if !result.Holds {
+		return s, outcome{status: Skip, message: joinMessages("preconditions not met", result.Message(s))}
 	}
 	if rule.celPreconditions != nil {
 		if met, err := rule.celPreconditions(s); err != nil {

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"errors"
 	"fmt"
 	"iter"
 	"strconv"
@@ -84,8 +83,11 @@ func (l *loop) elements(s *scope) iter.Seq2[*scope, error] {
 				continue
 			}
 			inner := s.withElement(&element{items[i], i, l.depth}).define(l.context)
-			out := inner.checkPreconditions(l.preconditions)
-			if out.status == Error && !yield(nil, errors.New(out.message)) || out.status == "" && !yield(inner, nil) {
+			result, err := inner.meets(l.preconditions)
+			if s.rule.Type == ValidateRule && expr.IsNotFound(err) {
+				continue // policies count on an element that lacks the field being passed over
+			}
+			if (err != nil || result.Holds) && !yield(inner, err) {
 				return
 			}
 		}

@@ -76,7 +76,8 @@ const (
 // Values are variables given from outside, by dotted name such as
 // request.namespace. A context entry whose name they supply is not loaded.
 type Values struct {
-	Named map[string]any
+	// Named fill in for request.object only what the object lacks. OfRule go on top, and override it too.
+	Named, OfRule map[string]any
 	// PerElement gives a variable one value for each foreach element, in order.
 	PerElement map[string][]any
 }

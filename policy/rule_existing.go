@@ -2,7 +2,6 @@ package policy
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -88,9 +87,9 @@ func (t target) mutate(s *scope, mutate mutation, changes []Target) ([]Target, e
 	}
 	for _, object := range objects {
 		inner := s.bind("target", object).define(t.context)
-		if out := inner.checkPreconditions(t.preconditions); out.status == Error {
-			return nil, errors.New(out.message)
-		} else if out.status == Skip {
+		if result, err := inner.meets(t.preconditions); err != nil {
+			return nil, err
+		} else if !result.Holds {
 			continue
 		}
 		patched, changed, err := mutate.run(inner, object)

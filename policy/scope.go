@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -61,7 +62,12 @@ func (ev *evaluation) enter(rule *Rule) *scope {
 		values := ev.request.Values(rule)
 		s.values = &values
 		for _, name := range slices.Sorted(maps.Keys(values.Named)) {
-			s = s.supply(name, values.Named[name])
+			if field, inObject := strings.CutPrefix(name, "request.object."); !inObject || tree.Get(ev.object, splitName(field)...) == nil {
+				s = s.supply(name, values.Named[name])
+			}
+		}
+		for _, name := range slices.Sorted(maps.Keys(values.OfRule)) {
+			s = s.supply(name, values.OfRule[name])
 		}
 	}
 	return s.define(rule.context)
@@ -175,19 +181,16 @@ func (s *scope) builtIn(name string) (any, bool, error) {
 	return nil, false, nil
 }
 
-// checkPreconditions returns the zero outcome if they are met.
-func (s *scope) checkPreconditions(preconditions *cond.Conditions) outcome {
+// meets evaluates preconditions, which may be nil.
+func (s *scope) meets(preconditions *cond.Conditions) (cond.Outcome, error) {
 	if preconditions == nil {
-		return outcome{}
+		return cond.Outcome{Holds: true}, nil
 	}
 	result, err := preconditions.Eval(s)
-	switch {
-	case err != nil:
-		return outcome{status: Error, message: "failed to evaluate preconditions: " + err.Error()}
-	case result.Holds:
-		return outcome{}
+	if err != nil {
+		err = fmt.Errorf("failed to evaluate preconditions: %w", err)
 	}
-	return outcome{status: Skip, message: joinMessages("preconditions not met", result.Message(s))}
+	return result, err
 }
 
 func joinMessages(first, second string) string {

@@ -125,9 +125,8 @@ func (v *Values) namespace(name string) (object policy.Object, labels map[string
 
 // variables returns the values for one resource under a policy, and under one of its rules if that is not nil.
 func (v *Values) variables(p *policy.Policy, rule *policy.Rule, resource string) policy.Values {
-	values := policy.Values{Named: map[string]any{}}
+	values := policy.Values{Named: map[string]any{}, OfRule: map[string]any{}}
 	maps.Copy(values.Named, v.Global)
-	ofRule := map[string]any{}
 	for _, given := range v.Policies {
 		if given.Name != p.Name && given.Name != p.Key() {
 			continue
@@ -139,12 +138,11 @@ func (v *Values) variables(p *policy.Policy, rule *policy.Rule, resource string)
 		}
 		for _, r := range given.Rules {
 			if rule != nil && (r.Name == rule.Name || r.Name == rule.Origin) {
-				maps.Copy(ofRule, r.Values)
+				maps.Copy(values.OfRule, r.Values)
 				values.PerElement = r.PerElement
 			}
 		}
 	}
-	maps.Copy(values.Named, ofRule)
 	maps.Copy(values.Named, v.Overrides)
 	return values
 }

@@ -42,7 +42,7 @@ type overlayField struct {
 
 // CompileMerge compiles a strategic merge patch with anchors.
 func CompileMerge(node any) (Patch, error) {
-	root, err := compileOverlay(node)
+	root, err := compileOverlay(dropEmptyObjects(node))
 	if err != nil {
 		return nil, err
 	}
@@ -56,6 +56,29 @@ func CompileMerge(node any) (Patch, error) {
 		}
 		return object, nil
 	}, nil
+}
+
+// dropEmptyObjects removes the {} that write nothing. Inside a list item or under an anchor, as in emptyDir: {}, one has a meaning.
+func dropEmptyObjects(node any) any {
+	fields, isObject := node.(map[string]any)
+	if !isObject {
+		return node
+	}
+	kept := make(map[string]any, len(fields))
+	for key, value := range fields {
+		if anchor, _ := pattern.SplitKey(key); anchor == pattern.Plain {
+			if value = dropEmptyObjects(value); tree.Equal(value, map[string]any{}) {
+				continue
+			}
+		}
+		kept[key] = value
+	}
+	return kept
+}
+
+// overwrites reports whether the overlay sets anything that may be there already.
+func (o *overlay) overwrites() bool {
+	return !o.isObject || slices.ContainsFunc(o.fields, func(f overlayField) bool { return !f.ifAbsent && f.value.overwrites() })
 }
 
 func compileOverlay(node any) (*overlay, error) {

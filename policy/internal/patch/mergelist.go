@@ -65,11 +65,14 @@ func (m *listMerge) names(item *overlay) bool {
 // upsert merges a patch item into the item with its key, or adds it.
 func (m *listMerge) upsert(item *overlay) {
 	i := slices.IndexFunc(m.items, func(existing any) bool { return m.same(item, existing) })
-	if i < 0 {
+	added := i < 0
+	if added {
 		i, m.items = len(m.items), append(m.items, nil)
 	}
 	if merged, state := item.merge(m.items[i], m.schema); state == written {
-		m.items[i], m.front, m.changed = merged, append(m.front, i), true
+		if m.items[i], m.changed = merged, true; added || !item.anchored {
+			m.front = append(m.front, i)
+		}
 	}
 }
 
@@ -106,7 +109,8 @@ func (m *listMerge) pick(item *overlay, from, to int) (met bool) {
 		// A global condition only decides whether the rest of the patch applies.
 		if state == written && !slices.ContainsFunc(item.conditions, func(c condition) bool { return c.global }) {
 			m.items[i], m.changed = merged, true
-			if m.key != "" {
+			// Defaults go to only some of the items, which moving would shuffle.
+			if m.key != "" && body.overwrites() {
 				m.front = append(m.front, i)
 			}
 		}
