@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/attestgate/attestgate/policy/offline"
+	"github.com/attestgate/attestgate/webhook/cluster"
 )
 
 func init() { subcommands = append(subcommands, newApplyCommand) }
@@ -101,7 +102,7 @@ The exit code is 1 if a rule fails or gives an error.`,
 }
 
 func (a *applyCommand) run(cmd *cobra.Command, policies []string) error {
-	ctx := cmd.Context()
+	ctx := cluster.AllowRecent(cmd.Context())
 	now, err := a.start()
 	if err := cmp.Or(err, a.checkPaths(policies)); err != nil {
 		return err
@@ -208,7 +209,7 @@ func (a *applyCommand) loadFiles(ctx context.Context, run *offline.Run, besidePo
 		}
 		files.Values.Overrides[strings.TrimSpace(name)] = value
 	}
-	run.Files = files
+	files.Service, run.Files = cluster.NewServices(nil).Call, files
 	return resources, errors.Join(exceptionsErr, lookupsErr, err,
 		offline.ReadInto(ctx, a.valuesFile, files.Values), offline.ReadInto(ctx, a.userInfo, &files.User))
 }

@@ -66,8 +66,8 @@ func TestDifferential(t *testing.T) {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
 				folder := filepath.Join(folder, name)
-				arguments := prepare(t, file, folder)
-				compare(t, total, apply(t, *attestgate, arguments, folder, "ours"), applyKyverno(t, arguments, folder))
+				arguments, callsAPI := prepare(t, file, folder)
+				compare(t, total, callsAPI, apply(t, *attestgate, arguments, folder, "ours"), applyKyverno(t, arguments, folder))
 			})
 		}
 	})
@@ -87,7 +87,7 @@ func must[T any](value T, err error) T {
 }
 
 // prepare writes a case's edited resources, and returns the arguments that apply its policies to them.
-func prepare(t *testing.T, file, folder string) []string {
+func prepare(t *testing.T, file, folder string) (arguments []string, callsAPI bool) {
 	test := must(offline.Read(t.Context(), must(filepath.Abs(file))))[0]
 	paths := func(key string) (paths []string) {
 		items, isList := test.Object[key].([]any)
@@ -108,6 +108,7 @@ func prepare(t *testing.T, file, folder string) []string {
 	}
 	for _, d := range must(offline.ReadObjects(t.Context(), paths("policies")...)) {
 		e.learn(d.Object, true)
+		callsAPI = callsAPI || bytes.Contains(must(json.Marshal(d.Object)), []byte(`"urlPath"`))
 	}
 	var text bytes.Buffer
 	for i := range resourcesPerCase {
@@ -119,14 +120,14 @@ func prepare(t *testing.T, file, folder string) []string {
 	if err := cmp.Or(os.MkdirAll(folder, 0o755), os.WriteFile(input, text.Bytes(), 0o644)); err != nil {
 		t.Fatal(err)
 	}
-	arguments := append(paths("policies"), "--resource", input, "--policy-report", "--output-format=json", "--continue-on-fail")
+	arguments = append(paths("policies"), "--resource", input, "--policy-report", "--output-format=json", "--continue-on-fail")
 	for _, pair := range [][2]string{{"variables", "--values-file"}, {"userinfo", "--userinfo"}, {"exceptions", "--exception"},
 		{"targetResources", "--target-resource"}, {"paramResources", "--parameter-resource"}} {
 		for _, path := range paths(pair[0]) {
 			arguments = append(arguments, pair[1], path)
 		}
 	}
-	return arguments
+	return arguments, callsAPI
 }
 
 // answer is what one program made of a case. Results is nil if it printed no report.

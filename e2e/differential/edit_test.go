@@ -56,7 +56,9 @@ func pick[T any](e *editor, from ...T) T { return from[e.random.IntN(len(from))]
 func (e *editor) edited(object map[string]any, name string, changes int) map[string]any {
 	changed := runtime.DeepCopyJSON(object)
 	for range changes {
-		e.change(pick(e, fieldsOf(changed)...))
+		if fields := fieldsOf(changed); len(fields) > 0 {
+			e.change(pick(e, fields...))
+		}
 	}
 	metadata, _ := changed["metadata"].(map[string]any)
 	if metadata == nil {
@@ -72,8 +74,8 @@ func (e *editor) edited(object map[string]any, name string, changes int) map[str
 
 func (e *editor) change(f field) {
 	value, others := f.parent[f.key], e.seen[f.key]
-	// The API server refuses a container without these before any webhook sees it.
-	required := f.key == "name" || f.key == "image"
+	// The API server refuses an object without these before any webhook sees it.
+	required := slices.Contains([]string{"name", "image", "mountPath", "containerPort", "port", "spec", "template", "jobTemplate"}, f.key)
 	switch roll := e.random.IntN(10); {
 	case roll < 3 && !required:
 		delete(f.parent, f.key)
@@ -110,7 +112,9 @@ func (e *editor) varied(value any, required bool) any {
 		}
 		return pick(e, v[1:], v[:len(v)-1], append(slices.Clone(v), added), append([]any{added}, v...))
 	case map[string]any:
-		return map[string]any{}
+		if !required {
+			return map[string]any{}
+		}
 	}
 	return value
 }
