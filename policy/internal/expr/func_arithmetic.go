@@ -3,12 +3,13 @@ package expr
 import (
 	"errors"
 	"math"
-	"regexp"
 	"strconv"
 	"time"
 
 	"gopkg.in/inf.v0"
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/attestgate/attestgate/policy/internal/measure"
 )
 
 var arithmeticFunctions = map[string]function{
@@ -46,12 +47,10 @@ var (
 	errZero     = errors.New("zero divisor passed")
 	errMismatch = errors.New("types mismatch")
 	errFraction = errors.New("non-integer argument(s) passed for modulo")
-	// hugeExponent finds quantities such as 1e999999999, whose digits arithmetic would spell out.
-	hugeExponent = regexp.MustCompile(`[eE][-+]?0*[1-9]\d\d`)
 )
 
-// maxOperand is the length of a quantity or duration. Kubernetes itself keeps 28 digits of a quantity.
-const maxOperand = 128
+// ratioDigits are the decimal places of a quotient, before it becomes a float64.
+const ratioDigits = 64
 
 func arithmetic(op byte) function {
 	return function{"ns ns", func(r *run, a []any) (any, error) { return calculate(r, op, a[0], a[1]) }}
@@ -62,14 +61,12 @@ func operand(r *run, v any) (any, error) {
 	if _, ok := v.(float64); ok {
 		return v, nil
 	}
-	if s, ok := v.(string); ok && len(s) <= maxOperand && !hugeExponent.MatchString(s) {
-		r.spend(objectCost)
-		if q, err := resource.ParseQuantity(s); err == nil {
-			return &q, nil
-		}
-		if d, err := time.ParseDuration(s); err == nil {
-			return d, nil
-		}
+	r.spend(objectCost)
+	s, _ := v.(string)
+	if m := measure.Parse(s); m.IsQuantity {
+		return &m.Quantity, nil
+	} else if m.IsDuration {
+		return m.Duration, nil
 	}
 	return nil, errors.New("invalid operand: expected a number, a quantity or a duration")
 }
@@ -117,7 +114,7 @@ func calculate(r *run, op byte, left, right any) (any, error) {
 	case plainB:
 		z.QuoRound(x, y, max(x.Scale(), y.Scale()), inf.RoundDown)
 	default: // the units cancel
-		return strconv.ParseFloat(z.QuoRound(x, y, maxOperand, inf.RoundDown).String(), 64)
+		return strconv.ParseFloat(z.QuoRound(x, y, ratioDigits, inf.RoundDown).String(), 64)
 	}
 	if unitX != seconds {
 		return resource.NewDecimalQuantity(*z, unitX).String(), nil

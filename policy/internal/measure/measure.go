@@ -20,7 +20,7 @@ var hugeExponent = regexp.MustCompile(`[eE][-+]?0*[1-9]\d{3}`)
 // Measure is every way in which a string can be read: "500m" is both a duration and a quantity.
 type Measure struct {
 	Duration                          time.Duration
-	quantity                          resource.Quantity
+	Quantity                          resource.Quantity
 	version                           *semver.Version
 	IsDuration, IsQuantity, IsVersion bool
 }
@@ -39,7 +39,7 @@ func Parse(s string) (m Measure) {
 		m.version, m.IsVersion = &version, err == nil
 	} else if !strings.ContainsAny(s, "eE") || !hugeExponent.MatchString(s) {
 		quantity, err := resource.ParseQuantity(s)
-		m.quantity, m.IsQuantity = quantity, err == nil
+		m.Quantity, m.IsQuantity = quantity, err == nil
 	}
 	return m
 }
@@ -54,7 +54,7 @@ func (m Measure) Compare(other Measure, versions bool) (order int, comparable bo
 	case m.IsDuration && other.IsDuration:
 		return cmp.Compare(m.Duration, other.Duration), true
 	case m.IsQuantity && other.IsQuantity:
-		return m.quantity.Cmp(other.quantity), true
+		return m.Quantity.Cmp(other.Quantity), true
 	case versions && m.IsVersion && other.IsVersion:
 		return m.version.Compare(*other.version), true
 	}

@@ -84,8 +84,11 @@ func (e *Expression) Authored(env Env) bool {
 }
 
 // Eval evaluates e over the scope.
-func (e *Expression) Eval(env Env) (any, error) {
-	compiled, err := e.resolve(env)
+func (e *Expression) Eval(env Env) (any, error) { return e.eval(env, 0, new(maxBytes)) }
+
+// eval takes the depth and budget of the text around it, or a variable could refer to itself through an inner one.
+func (e *Expression) eval(env Env, depth int, budget *int) (any, error) {
+	compiled, err := e.resolve(env, depth, budget)
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +97,7 @@ func (e *Expression) Eval(env Env) (any, error) {
 
 // Search evaluates e over data. Inner variables still come from the scope.
 func (e *Expression) Search(data any, env Env) (any, error) {
-	compiled, err := e.resolve(env)
+	compiled, err := e.resolve(env, 0, new(maxBytes))
 	if err != nil {
 		return nil, err
 	}
@@ -108,11 +111,11 @@ func (e *Expression) named(value any, err error) (any, error) {
 	return value, nil
 }
 
-func (e *Expression) resolve(env Env) (*expr.Expr, error) {
+func (e *Expression) resolve(env Env, depth int, budget *int) (*expr.Expr, error) {
 	if e.compiled != nil {
 		return e.compiled, nil
 	}
-	source, err := e.nested.Render(env, escapeInExpression)
+	source, err := e.nested.render(env, escapeInExpression, depth, budget)
 	if err != nil {
 		return nil, err
 	}
@@ -145,6 +148,9 @@ func escapeInExpression(before, value string) (string, error) {
 	}
 	switch quote {
 	case '`':
+		if !inJSONString && strings.ContainsAny(value, "`\\") && !json.Valid([]byte(value)) {
+			return "", errors.New("a value between backticks must be JSON")
+		}
 		return strings.ReplaceAll(value, "`", "\\`"), nil
 	case '\'':
 		if strings.HasSuffix(value, `\`) {

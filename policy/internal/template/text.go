@@ -55,16 +55,17 @@ func parse(s string, depth int) (*Text, error) {
 			literal.Reset()
 		}
 	}
+	afterLastClose := len(s) - strings.LastIndex(s, "}}")
 	for {
 		start := strings.Index(s, "{{")
-		end := closing(s, start)
-		if end < 0 {
-			break
-		}
-		if start > 0 && s[start-1] == '\\' {
+		if start > 0 && s[start-1] == '\\' && len(s)-start > afterLastClose {
 			literal.WriteString(s[:start-1] + "{{")
 			s = s[start+2:]
 			continue
+		}
+		end := closing(s, start)
+		if end < 0 {
+			break
 		}
 		literal.WriteString(s[:start])
 		flush()
@@ -147,7 +148,7 @@ func (p part) render(env Env, depth int, budget *int) (string, error) {
 	if p.variable == nil {
 		return p.literal, nil
 	}
-	value, err := p.variable.Eval(env)
+	value, err := p.variable.eval(env, depth, budget)
 	if err != nil {
 		return "", err
 	}
