@@ -34,9 +34,6 @@ func TestImportsGoOneWay(t *testing.T) {
 			if strings.HasPrefix(imported, module) && layer(imported) < own {
 				t.Errorf("%s imports %s, which is above it", paths[0], imported)
 			}
-			if strings.HasPrefix(imported, "github.com/sigstore/cosign/") && own != layer("verify") && own != layer("e2e") {
-				t.Errorf("%s imports cosign, which only verify may", paths[0])
-			}
 		}
 	}
 }

@@ -35,6 +35,8 @@ type Handler struct {
 	Prepare func(ctx context.Context, request *policy.Request, routedBy labels.Selector) context.Context
 	// ReadsManagedFields, if set, lets half of a typical object go undecoded by returning false.
 	ReadsManagedFields func() bool
+	// Commit, if set, is called before a request that is not a dry run is finally allowed. An error refuses it.
+	Commit func(context.Context, Admission) error
 	// Observe, if set, is told of each answer that was not a dry run. It must not block.
 	Observe func(Admission)
 	// Log, if set, gets one line for each denial.
@@ -83,6 +85,12 @@ func (h *Handler) judge(ctx context.Context, a *Admission) (answer response, err
 		a.Results = h.Engine.Validate(ctx, a.Set, a.Request)
 	}
 	answer = verdict(a.Request, a.Results)
+	a.Allowed = answer.Allowed
+	if a.Allowed && a.Phase == Validate && !a.Request.DryRun && h.Commit != nil {
+		if err := h.Commit(ctx, *a); err != nil {
+			answer = denied(clip(err.Error(), maxMessageBytes))
+		}
+	}
 	if a.Allowed = answer.Allowed; !a.Allowed || patched == nil {
 		return answer, nil
 	}

@@ -6,10 +6,12 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"regexp"
 	"time"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
@@ -21,6 +23,8 @@ import (
 )
 
 func init() { subcommands = append(subcommands, newServeCommand, newUnregisterCommand) }
+
+var notEquals = regexp.MustCompile(`!=([^,]*)`)
 
 const kubeconfigUsage = "kubeconfig `file` (default $KUBECONFIG, ~/.kube/config, or the Pod's service account)"
 
@@ -67,10 +71,15 @@ func newServeCommand() *cobra.Command {
 	flags.StringVar(&options.Listen, "listen", ":9443", "`address` of the webhook")
 	flags.StringVar(&options.WebhookURL, "webhook-url", "", "`URL` at which the API server reaches the gate, instead of a Service")
 	flags.StringVar(&options.Service, "service", "attestgate", "`name` of the Service whose port 443 leads to the gate")
-	flags.StringVar(&options.Owner, "owner-cluster-role", "", "`name` of a ClusterRole whose deletion also deletes the webhook configurations")
+	flags.StringVar(&options.Owner, "owner-cluster-role", "", "`name` of a ClusterRole whose deletion also deletes the webhook configurations and the certificates")
 	flags.StringVar(&options.CertificateDir, "certificate-dir", "", "`folder` with tls.crt, tls.key and ca.crt, instead of issuing certificates")
 	flags.DurationVar(&options.CertificateLifetime, "certificate-lifetime", 90*24*time.Hour, "lifetime of the serving certificates that the gate issues")
 	flags.StringSliceVar(&options.ExcludedNamespaces, "exclude-namespace", []string{"kube-system"}, "`namespace` that is never judged; replaces the default")
+	flags.Func("namespace-selector", "judge only the objects in namespaces that this label `selector` picks (default all)", func(text string) (err error) {
+		// The parser has no != in this form, and kubectl users write it.
+		options.NamespaceSelector, err = metav1.ParseToLabelSelector(notEquals.ReplaceAllString(text, " notin ($1)"))
+		return err
+	})
 	flags.StringSliceVar(&options.ExceptionNamespaces, "exception-namespace", nil, "`namespace` whose PolicyExceptions count, or * for all (default none)")
 	flags.BoolVar(&options.AdmissionOnly, "admission-only", false, "write no status, report or generated object, as while Kyverno still runs")
 	flags.BoolVar(&options.PinPodsOnly, "pin-pods-only", false, "verify controllers but leave them as submitted, so that GitOps tools see no drift")

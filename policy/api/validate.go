@@ -10,7 +10,7 @@ type Validation struct {
 	// FailureAction is Audit or Enforce.
 	FailureAction          string                  `json:"failureAction,omitempty"`
 	FailureActionOverrides []FailureActionOverride `json:"failureActionOverrides,omitempty"`
-	// AllowExistingViolations admits an update to an object that already broke the rule in the same way.
+	// AllowExistingViolations admits an update to an object that already broke the rule.
 	// +kubebuilder:default=true
 	AllowExistingViolations *bool  `json:"allowExistingViolations,omitempty"`
 	Message                 string `json:"message,omitempty"`

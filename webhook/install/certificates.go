@@ -42,9 +42,9 @@ type Certificates interface {
 // issued are certificates that the gate issues itself, and shares through a Secret.
 type issued struct {
 	keyring
-	client    client.Client
-	namespace string
-	current   atomic.Pointer[tls.Certificate]
+	client           client.Client
+	namespace, owner string
+	current          atomic.Pointer[tls.Certificate]
 
 	// data is the Secret's as last read, and publishedAt is since when it has been that and been published.
 	data        map[string][]byte
@@ -53,8 +53,9 @@ type issued struct {
 
 // Issue returns certificates for a host that renew themselves until ctx ends. Any
 // replica replaces missing or expired ones as it starts; the leader does the rest.
-func Issue(ctx context.Context, live *cluster.Cluster, c client.Client, namespace, host string, lifetime time.Duration) (Certificates, error) {
-	s := &issued{keyring: keyring{host: host, lifetime: lifetime}, client: c, namespace: namespace}
+// The Secret is deleted with the ClusterRole owner, if one is named.
+func Issue(ctx context.Context, live *cluster.Cluster, c client.Client, namespace, owner, host string, lifetime time.Duration) (Certificates, error) {
+	s := &issued{keyring: keyring{host: host, lifetime: lifetime}, client: c, namespace: namespace, owner: owner}
 	raced := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
 	err := retry.OnError(retry.DefaultRetry, raced, func() error {
 		return s.update(ctx, func(data map[string][]byte) (map[string][]byte, error) {
@@ -111,8 +112,10 @@ func (s *issued) Renew(ctx context.Context, published []byte) ([]byte, time.Dura
 func (s *issued) update(ctx context.Context, change func(map[string][]byte) (map[string][]byte, error)) error {
 	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: SecretName}}
 	done, err := controllerutil.CreateOrUpdate(ctx, s.client, secret, func() (err error) {
-		secret.Data, err = change(secret.Data)
-		return err
+		if secret.Data, err = change(secret.Data); err != nil {
+			return err
+		}
+		return adopt(ctx, s.client, s.owner, secret)
 	})
 	if err != nil {
 		return err

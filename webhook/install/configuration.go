@@ -36,7 +36,7 @@ func Remove(ctx context.Context, c client.Client) error {
 func (i *Installer) configure(ctx context.Context, set *policy.Set, bundle []byte) (revision string, err error) {
 	hooks := map[webhook.Phase][]hook{}
 	for _, phase := range phases {
-		hooks[phase] = planner{phase: phase, match: i.Cluster.Kinds.Match, triggers: !i.AdmissionOnly, excluded: i.Excluded}.plan(set)
+		hooks[phase] = planner{Installer: i, phase: phase, match: i.Cluster.Kinds.Match}.plan(set)
 	}
 	strict := cell{service: service{timeout: 10, fail: true}}
 	resources := []string{api.ClusterPolicies.Resource, api.Policies.Resource, api.PolicyExceptions.Resource}
@@ -112,7 +112,7 @@ func (i *Installer) write(ctx context.Context, phase webhook.Phase, webhooks []a
 		metav1.SetMetaDataLabel(metadata, "app.kubernetes.io/managed-by", Name)
 		// Otherwise AKS edits the selectors, and it and the gate take turns for ever.
 		metav1.SetMetaDataAnnotation(metadata, "admissions.enforcer/disabled", "true")
-		return i.adopt(ctx, object)
+		return adopt(ctx, i.Client, i.Owner, object)
 	})
 	if err == nil && done != controllerutil.OperationResultNone {
 		slog.Info("webhook configuration "+string(done), "phase", phase, "webhooks", len(webhooks))
@@ -120,14 +120,14 @@ func (i *Installer) write(ctx context.Context, phase webhook.Phase, webhooks []a
 	return err
 }
 
-// adopt makes the garbage collector delete a configuration along with the owning ClusterRole.
-func (i *Installer) adopt(ctx context.Context, object client.Object) error {
-	if i.Owner == "" {
+// adopt makes the garbage collector delete an object along with a ClusterRole, if one is named.
+func adopt(ctx context.Context, c client.Client, role string, object client.Object) error {
+	if role == "" {
 		return nil
 	}
 	var owner rbacv1.ClusterRole
-	if err := i.Client.Get(ctx, client.ObjectKey{Name: i.Owner}, &owner); err != nil {
+	if err := c.Get(ctx, client.ObjectKey{Name: role}, &owner); err != nil {
 		return err
 	}
-	return controllerutil.SetOwnerReference(&owner, object, i.Client.Scheme())
+	return controllerutil.SetOwnerReference(&owner, object, c.Scheme())
 }

@@ -12,6 +12,7 @@ import (
 
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
@@ -37,12 +38,14 @@ type Installer struct {
 	URL, Namespace, Service string
 	// Excluded are the namespaces whose requests are never sent. It must hold Namespace.
 	Excluded []string
+	// Selector, if set, limits the namespaces whose objects are sent.
+	Selector *metav1.LabelSelector
 	// Owner, if set, names a ClusterRole that the configurations are deleted with.
 	Owner string
 	// AdmissionOnly writes no status, and routes no generate or mutate-existing rule.
 	AdmissionOnly bool
-	// Check says why a policy cannot do its work, if so. It is asked at each resync.
-	Check func(context.Context, *policy.Policy) error
+	// Check gives remarks on a policy, or says why it cannot do its work. It is asked at each resync.
+	Check func(context.Context, *policy.Policy) (remarks []string, err error)
 
 	planned *cluster.Snapshot
 	// reached is the revision of the configurations that the API server is known to route by.

@@ -11,6 +11,7 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -31,17 +32,16 @@ type hook struct {
 
 // target is one operation on one resource, which is written "pods" or "pods/exec".
 type target struct {
-	resource  schema.GroupResource
-	operation admissionv1.Operation
+	resource   schema.GroupResource
+	operation  admissionv1.Operation
+	namespaced bool
 }
 
 // planner derives the webhooks of one phase from policies.
 type planner struct {
+	*Installer
 	phase webhook.Phase
 	match func(policy.Route) []cluster.Resource
-	// triggers is set if generate and mutate-existing rules are to see their requests.
-	triggers bool
-	excluded []string
 
 	needs map[target]map[string]cell
 	// versions holds those that rules name. The API server converts the others to one of them.
@@ -78,7 +78,7 @@ func (p *planner) routes(rule *policy.Rule) (routes []policy.Route) {
 	case policy.ImageRule:
 		needed = needed || rule.Enforces() && pins(rule)
 	case policy.GenerateRule, policy.MutateExistingRule:
-		needed = needed && p.triggers
+		needed = needed && !p.AdmissionOnly
 	}
 	if !needed || !rule.Policy.Admission {
 		return nil
@@ -120,11 +120,17 @@ func (p *planner) add(rule *policy.Rule, route policy.Route, resources []cluster
 			if r.Group == api.Group && operation == admissionv1.Delete {
 				need.fail = false // deleting a policy is the way out when the gate is down
 			}
+			if r.Group == rbacv1.GroupName && !r.Namespaced && operation == admissionv1.Delete && p.Owner != "" {
+				// An uninstall deletes the gate's roles after its Pods, and the webhooks go only with the owner.
+				need.conditions = []admissionregistrationv1.MatchCondition{{
+					Name: "not-the-gates-own", Expression: fmt.Sprintf("!(oldObject.metadata.name + ':').startsWith(%q)", p.Owner+":"),
+				}}
+			}
 			// Every selector matches an object at cluster scope, and a Namespace must also be seen as it loses a label.
 			if r.Namespaced && selected != nil {
 				need.requirements, key = selected, "labels "+selectorText
 			}
-			p.merge(target{resource, operation}, key, need)
+			p.merge(target{resource, operation, r.Namespaced}, key, need)
 		}
 	}
 }
@@ -154,14 +160,17 @@ func (p *planner) merge(t target, key string, need cell) {
 
 // hooks partitions each target's namespaces, and gives the targets that share a cell one webhook.
 func (p *planner) hooks() (hooks []hook) {
-	within := []requirement{{Key: corev1.LabelMetadataName, Operator: metav1.LabelSelectorOpNotIn, Values: p.excluded}}
 	partitions, cells, targets := map[string][]cell{}, map[string]cell{}, map[string][]target{}
 	for t, byKey := range p.needs {
 		var needs []cell
 		for _, key := range slices.Sorted(maps.Keys(byKey)) {
 			needs = append(needs, byKey[key])
 		}
-		same := fmt.Sprint(needs)
+		within := []requirement{{Key: corev1.LabelMetadataName, Operator: metav1.LabelSelectorOpNotIn, Values: p.Excluded}}
+		if t.namespaced {
+			within = append(within, requirementsOf(p.Selector)...)
+		}
+		same := fmt.Sprint(within, needs)
 		if _, ok := partitions[same]; !ok {
 			partitions[same] = partition(within, needs)
 		}

@@ -103,7 +103,7 @@ func describe(t *testing.T, phase webhook.Phase, specs ...string) (lines []strin
 		resource := schema.GroupVersionResource{Version: "v1", Resource: strings.ToLower(route.Kind) + "s"}
 		return []cluster.Resource{{GroupVersionResource: resource, Namespaced: route.Kind != "Namespace"}}
 	}
-	for _, h := range (planner{phase: phase, match: match, excluded: []string{"kube-system"}}).plan(policy.NewSet(policies, nil)) {
+	for _, h := range (planner{phase: phase, match: match, Installer: &Installer{Excluded: []string{"kube-system"}}}).plan(policy.NewSet(policies, nil)) {
 		selector := metav1.FormatLabelSelector(&metav1.LabelSelector{MatchExpressions: h.requirements[1:]})
 		for _, rule := range h.rules {
 			lines = append(lines, fmt.Sprintf("%v %v %s fail=%v %ds conditions=%d live=%v", rule.Resources, rule.Operations, selector,

@@ -90,16 +90,19 @@ func (i *Installer) writeStatuses(ctx context.Context, snapshot *cluster.Snapsho
 }
 
 func (i *Installer) condition(ctx context.Context, stored cluster.Stored, fault error) metav1.Condition {
+	var remarks []string
 	if stored.Err != nil {
 		fault = stored.Err
 	} else if fault == nil {
-		fault = i.Check(ctx, stored.Policy)
+		remarks, fault = i.Check(ctx, stored.Policy)
 	}
 	ready := metav1.Condition{Type: "Ready", Status: metav1.ConditionTrue, Reason: "Succeeded", Message: "Ready", ObservedGeneration: stored.Generation}
 	if fault != nil {
-		message := fault.Error()
-		ready.Status, ready.Reason, ready.Message = metav1.ConditionFalse, "Failed", strings.ToValidUTF8(message[:min(len(message), maxConditionBytes)], "")
+		ready.Status, ready.Reason, ready.Message = metav1.ConditionFalse, "Failed", fault.Error()
+	} else if len(remarks) > 0 {
+		ready.Message += ": " + strings.Join(remarks, "; ")
 	}
+	ready.Message = strings.ToValidUTF8(ready.Message[:min(len(ready.Message), maxConditionBytes)], "")
 	return ready
 }
 

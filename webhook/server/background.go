@@ -17,20 +17,22 @@ type background struct {
 	lead []func(context.Context) error
 	// observe is told of each admission that is not a dry run, on the replica that answered it. It must not block.
 	observe func(webhook.Admission)
-	// check says why a policy cannot do its work. It is called with the author when the
+	// commit is called before a request is finally allowed, unless it is a dry run. An error refuses it.
+	commit func(context.Context, webhook.Admission) error
+	// check gives remarks on a policy, or says why a policy cannot do its work. It is called with the author when the
 	// policy is submitted, and with nil each time the leader looks over the statuses.
-	check func(ctx context.Context, p *policy.Policy, author *authenticationv1.UserInfo) error
+	check func(ctx context.Context, p *policy.Policy, author *authenticationv1.UserInfo) (remarks []string, err error)
 }
 
 // newBackground is called once the gate has its cluster, policies and engine, before
 // the first request. What every replica must run is added to g.manager.
 func newBackground(g *gate) (background, error) {
-	return background{check: func(_ context.Context, p *policy.Policy, _ *authenticationv1.UserInfo) error {
+	return background{check: func(_ context.Context, p *policy.Policy, _ *authenticationv1.UserInfo) ([]string, error) {
 		for _, rule := range p.Rules {
 			if !g.AdmissionOnly && (rule.Type == policy.GenerateRule || rule.Type == policy.MutateExistingRule) {
-				return fmt.Errorf("rule %s: generate and mutate.targets are not applied in a cluster", rule.Name)
+				return nil, fmt.Errorf("rule %s: generate and mutate.targets are not applied in a cluster", rule.Name)
 			}
 		}
-		return nil
+		return nil, nil
 	}}, nil
 }

@@ -41,7 +41,8 @@ func (g *gate) checkPolicy(ctx context.Context, request *policy.Request) (warnin
 			}
 		}
 	}
-	return warnings, g.background.check(ctx, compiled, &request.User)
+	remarks, err := g.background.check(ctx, compiled, &request.User)
+	return append(warnings, remarks...), err
 }
 
 // sameRules reports whether an update leaves alone all that is compiled, so that a

@@ -72,8 +72,8 @@ func (g *gate) lead(ctx, term context.Context) error {
 	installer := &install.Installer{
 		Client: g.manager.GetClient(), Cluster: g.cluster, Policies: g.policies, Certificates: g.certificates,
 		URL: g.WebhookURL, Namespace: g.Namespace, Service: g.Service, Excluded: g.ExcludedNamespaces, Owner: g.Owner,
-		AdmissionOnly: g.AdmissionOnly,
-		Check:         func(ctx context.Context, p *policy.Policy) error { return g.background.check(ctx, p, nil) },
+		Selector: g.NamespaceSelector, AdmissionOnly: g.AdmissionOnly,
+		Check: func(ctx context.Context, p *policy.Policy) ([]string, error) { return g.background.check(ctx, p, nil) },
 	}
 	group, working := errgroup.WithContext(term)
 	group.Go(func() error { return installer.Run(working) })

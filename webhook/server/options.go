@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 
@@ -26,7 +27,7 @@ type Options struct {
 	Namespace string
 	// The API server calls WebhookURL, or else port 443 of Service.
 	WebhookURL, Service string
-	// Owner names a ClusterRole that the webhook configurations are deleted with.
+	// Owner names a ClusterRole that the webhook configurations and the Secret are deleted with.
 	Owner string
 	// CertificateDir holds mounted certificates. Without it the gate issues its own, which live CertificateLifetime.
 	CertificateDir      string
@@ -34,6 +35,8 @@ type Options struct {
 
 	// ExcludedNamespaces, and Namespace, are never judged.
 	ExcludedNamespaces []string
+	// NamespaceSelector, if set, limits the namespaces whose objects are judged.
+	NamespaceSelector *metav1.LabelSelector
 	// ExceptionNamespaces are where PolicyExceptions count; "*" means all.
 	ExceptionNamespaces []string
 	// AdmissionOnly writes no status, report or generated object.

@@ -120,7 +120,7 @@ func (g *gate) load(ctx context.Context, host string) (err error) {
 	if g.CertificateDir != "" {
 		g.certificates, err = install.Mount(ctx, g.CertificateDir)
 	} else {
-		g.certificates, err = install.Issue(ctx, g.cluster, g.manager.GetClient(), g.Namespace, host, g.CertificateLifetime)
+		g.certificates, err = install.Issue(ctx, g.cluster, g.manager.GetClient(), g.Namespace, g.Owner, host, g.CertificateLifetime)
 	}
 	g.cluster.Follow(ctx)
 	loading.Wait()
@@ -133,6 +133,7 @@ func (g *gate) addWebhookServer(ctx context.Context, listener net.Listener) erro
 		Policies:           func() *policy.Set { return g.policies.Current().Set },
 		Prepare:            g.cluster.Prepare,
 		ReadsManagedFields: g.policies.ReadsManagedFields,
+		Commit:             g.background.commit,
 		Observe:            g.background.observe,
 		Log:                slog.Default(),
 	})

@@ -1992,7 +1992,7 @@ spec:
                         allowExistingViolations:
                           default: true
                           description: AllowExistingViolations admits an update to
-                            an object that already broke the rule in the same way.
+                            an object that already broke the rule.
                           type: boolean
                         anyPattern:
                           x-kubernetes-preserve-unknown-fields: true
@@ -5108,7 +5108,7 @@ spec:
                         allowExistingViolations:
                           default: true
                           description: AllowExistingViolations admits an update to
-                            an object that already broke the rule in the same way.
+                            an object that already broke the rule.
                           type: boolean
                         anyPattern:
                           x-kubernetes-preserve-unknown-fields: true
