@@ -66,11 +66,16 @@ func (c *Cluster) namespaceOf(object policy.Object) string {
 }
 
 // holds ignores the version, as the API server would convert it.
-func (c *Cluster) holds(object policy.Object, apiVersion, namespace string) bool {
-	if apiVersion != "" && kindOf(object).Group != schema.FromAPIVersionAndKind(apiVersion, "").Group {
+func (c *Cluster) holds(d *Document, apiVersion, namespace string) bool {
+	kind := kindOf(d.Object).GroupKind()
+	if apiVersion != "" && kind.Group != schema.FromAPIVersionAndKind(apiVersion, "").Group {
 		return false
 	}
-	own := c.namespaceOf(object)
+	// A parameter that is written without a namespace may well be at cluster scope.
+	if d.lookup && c.kinds.scopeUnknown(kind) && Reference(d.Object).Namespace == "" {
+		return true
+	}
+	own := c.namespaceOf(d.Object)
 	return namespace == "" || own == "" || own == namespace
 }
 
@@ -82,7 +87,7 @@ func (c *Cluster) Source(object policy.Object) *Document {
 
 func (c *Cluster) find(apiVersion, kind, namespace, name string) *Document {
 	for _, i := range slices.Backward(c.byName[objectKey{kind, name}]) {
-		if c.holds(c.objects[i].Object, apiVersion, namespace) {
+		if c.holds(c.objects[i], apiVersion, namespace) {
 			return c.objects[i]
 		}
 	}
@@ -118,7 +123,7 @@ func (c *Cluster) List(_ context.Context, apiVersion, kind, namespace string, se
 	seen := map[[3]string]bool{}
 	for _, i := range slices.Backward(c.byKind[kind]) {
 		object := c.objects[i].Object
-		if !c.holds(object, apiVersion, namespace) {
+		if !c.holds(c.objects[i], apiVersion, namespace) {
 			continue
 		}
 		identity := [3]string{kindOf(object).Group, c.namespaceOf(object), Reference(object).Name}

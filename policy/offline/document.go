@@ -28,6 +28,8 @@ type Document struct {
 	node func() *yaml.Node
 	// inFolder marks a file that nobody named, which may be no manifest at all.
 	inFolder bool
+	// lookup marks an object that is there only for rules to read.
+	lookup bool
 }
 
 // Node returns the YAML node at a path of keys and list indexes, or nil. It

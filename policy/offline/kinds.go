@@ -51,6 +51,11 @@ func (k kinds) namespaced(kind schema.GroupKind) bool {
 	return !clusterScoped.Has(kind.String())
 }
 
+// scopeUnknown reports whether a kind is a custom one that no file defines.
+func (k kinds) scopeUnknown(kind schema.GroupKind) bool {
+	return k[kind] == nil && strings.Contains(kind.Group, ".") && !strings.HasSuffix(kind.Group, ".k8s.io")
+}
+
 func (k kinds) resource(kind schema.GroupVersionKind) schema.GroupVersionResource {
 	if plural := tree.String(k[kind.GroupKind()], "spec", "names", "plural"); plural != "" {
 		return kind.GroupVersion().WithResource(plural)

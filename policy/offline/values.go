@@ -103,6 +103,9 @@ func ReadContext(ctx context.Context, paths ...string) ([]*Document, error) {
 			objects = append(objects, &Document{File: d.File, Object: object})
 		}
 	}
+	for _, d := range objects {
+		d.lookup = true
+	}
 	return objects, err
 }
 
