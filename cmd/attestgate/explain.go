@@ -178,10 +178,11 @@ func (c *explainCommand) ask(ctx context.Context, e *explanation) (*verify.Verif
 		if err != nil || flag == "" {
 			return verifier, nil, err
 		}
-		q, err := c.signer.query(ctx, opts.TrustedRoot != nil)
-		if err == nil && c.predicate != "" {
-			q.PredicateType, err = predicateTypeOf(c.predicate)
+		predicateType, err := predicateTypeOf(c.predicate)
+		if err != nil && c.predicate != "" {
+			return nil, nil, err
 		}
+		q, err := c.signer.query(ctx, predicateType, opts.TrustedRoot != nil)
 		return verifier, []verify.Query{q}, err
 	}
 	if flag != "" {
@@ -206,7 +207,7 @@ func (c *explainCommand) ask(ctx context.Context, e *explanation) (*verify.Verif
 			e.advise("Read the predicate with attestgate verify-attestation, then fix the build or attest to the image again.")
 		}
 	}
-	return gate.verifier, queries, nil
+	return gate.engine.Verifier, queries, nil
 }
 
 // describe adds a finding to the evidence unless it is there, and returns its place.

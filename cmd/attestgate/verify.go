@@ -180,11 +180,11 @@ func (c *verifyCommand) prepare(ctx context.Context, cmd *cobra.Command, referen
 			return c.byPolicy(ctx, gate, reference, predicateType, cmd.Flags().Changed("type"))
 		}, err
 	}
-	q, err := c.signer.query(ctx, opts.TrustedRoot != nil)
+	q, err := c.signer.query(ctx, predicateType, opts.TrustedRoot != nil)
 	if err != nil {
 		return nil, err
 	}
-	if q.PredicateType = predicateType; c.local {
+	if c.local {
 		q.Repository = ""
 	}
 	verifier, err := verify.New(opts)
@@ -232,7 +232,7 @@ func (c *verifyCommand) byPolicy(ctx context.Context, gate *imageGate, reference
 			continue
 		}
 		// The verdict stands. An attestor that was not needed for it may well fail.
-		_, findings, _ := gate.verifier.Inspect(ctx, q)
+		_, findings, _ := gate.engine.Verifier.Inspect(ctx, q)
 		for _, f := range findings {
 			if f.Verified() && !slices.ContainsFunc(v.findings, func(seen *verify.Finding) bool { return seen.Digest == f.Digest && seen.Signer == f.Signer }) {
 				v.findings = append(v.findings, f)

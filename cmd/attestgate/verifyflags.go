@@ -116,8 +116,8 @@ func (f *signerFlags) given() (name string) {
 	return name
 }
 
-// query returns what the flags ask of any image.
-func (f *signerFlags) query(ctx context.Context, hasTrustedRoot bool) (q verify.Query, err error) {
+// query returns what the flags ask of any image: a signature, or an attestation of the given type.
+func (f *signerFlags) query(ctx context.Context, predicateType string, hasTrustedRoot bool) (q verify.Query, err error) {
 	spec, identity := f.spec, f.identity
 	read := func(flag, reference string) string {
 		text, failed := readPEM(ctx, reference)
@@ -158,6 +158,8 @@ func (f *signerFlags) query(ctx context.Context, hasTrustedRoot bool) (q verify.
 	}
 	subject, issuer := identity.Subject+identity.SubjectRegExp, identity.Issuer+identity.IssuerRegExp
 	switch {
+	case predicateType != "" && len(f.annotations) > 0:
+		return q, errors.New("--annotations applies to signatures, not to attestations")
 	case f.key != "" && (subject+issuer+f.certificate+f.chain+f.roots+f.intermediates != "" || len(identity.Extensions) > 0):
 		return q, errors.New("--key cannot go with the certificate flags, which would then check nothing")
 	case verify.IsKMS(f.key):
@@ -183,7 +185,7 @@ func (f *signerFlags) query(ctx context.Context, hasTrustedRoot bool) (q verify.
 	if err != nil {
 		return q, err
 	}
-	q = verify.Query{OCI11: f.oci11, Repository: os.Getenv("COSIGN_REPOSITORY")}
+	q = verify.Query{PredicateType: predicateType, OCI11: f.oci11, Repository: os.Getenv("COSIGN_REPOSITORY")}
 	if q.Authority, err = verify.NewAuthority(spec); err != nil && f.key != "" {
 		err = fmt.Errorf("--key %s: %w", f.key, err)
 	}

@@ -37,7 +37,6 @@ func (f *imagePolicyFlags) register(flags *pflag.FlagSet) {
 // imageGate applies image rules as the gate does, with files in place of a cluster.
 type imageGate struct {
 	engine   policy.Engine
-	verifier *verify.Verifier
 	files    *offline.Cluster
 	policies *policy.Set
 	mu       sync.Mutex
@@ -97,7 +96,7 @@ func (f *imagePolicyFlags) load(ctx context.Context, opts verify.Options, resour
 		}
 	}
 	g.engine = policy.Engine{Cluster: g.files, Namespace: "attestgate"}
-	g.verifier, err = verify.New(opts)
+	g.engine.Verifier, err = verify.New(opts)
 	return g, err
 }
 

@@ -1,0 +1,96 @@
+//go:build e2e
+
+package sigstore
+
+import (
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/attestgate/attestgate/e2e/harness"
+	"github.com/attestgate/attestgate/verify/verifytest"
+)
+
+func TestG29_APrivateRegistryWithARotatedPullSecret(t *testing.T) {
+	server := harness.NewRegistry(t, verifytest.RegistryOptions{TLS: true, Bearer: true, Username: "ci", Password: "first-password"})
+	signer, ca := verifytest.NewKeySigner(), harness.WriteFile(t, "ca.pem", string(server.CA()))
+	image, trust := signAndAttest(server, "private", signer, verifytest.Bundle), keyTrust(t, signer.PublicKey(), false)
+	cluster := harness.Shared(t)
+	gate := cluster.StartGate(t, "--registry-cacert", ca, "--allow-http-registry=false")
+	cluster.Install(t, policyOf(imageRule("app", trust.attestor)))
+	own, other := cluster.NewNamespace(t), cluster.NewNamespace(t)
+	storeSecret := func() {
+		cluster.Apply(t, fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {namespace: %s, name: pull}, type: kubernetes.io/dockerconfigjson, stringData: {.dockerconfigjson: %q}}`, own, server.DockerConfig()))
+	}
+	pod := func(namespace, field string) error {
+		return admits(t, cluster, strings.Replace(harness.Pod(namespace, "app", image), "spec: {", "spec: {"+field, 1))
+	}
+	const bySecret, byAccount = "imagePullSecrets: [{name: absent}, {name: pull}], ", "serviceAccountName: builder, "
+	storeSecret()
+	cluster.Apply(t, fmt.Sprintf(`{apiVersion: v1, kind: ServiceAccount, metadata: {namespace: %s, name: builder}, imagePullSecrets: [{name: pull}]}`, own))
+	harness.Must(t, pod(own, bySecret))
+	harness.Must(t, pod(own, byAccount))
+	harness.Must(t, harness.Refused(pod(own, ""), "could not check", "401"))
+	harness.Must(t, harness.Refused(pod(other, bySecret), "could not check", "401"))
+
+	server.SetPassword("second-password")
+	refusal := pod(own, bySecret)
+	harness.Must(t, harness.Refused(refusal, "could not check", "credentials were not accepted"))
+	storeSecret()
+	harness.Eventually(t, func() error { return pod(own, bySecret) })
+	if strings.Contains(refusal.Error()+gate.Output(), "-password") {
+		t.Error("a password was shown")
+	}
+
+	t.Run("command line", func(t *testing.T) {
+		docker := []string{"DOCKER_CONFIG=" + filepath.Dir(harness.WriteFile(t, "config.json", string(server.DockerConfig())))}
+		for _, c := range []struct {
+			env, flags []string
+			says       string
+		}{
+			{docker, []string{"--registry-cacert", ca}, "Verification for"},
+			{docker, []string{"--allow-insecure-registry"}, "Verification for"},
+			{nil, []string{"--registry-cacert", ca, "--registry-username", "ci", "--registry-password", "second-password"}, "Verification for"},
+			{docker, nil, "--registry-cacert"},
+			{nil, []string{"--registry-cacert", ca}, "there are no credentials"},
+		} {
+			o := run(t, harness.Binary(), c.env, append(append([]string{"verify", image}, trust.flags...), c.flags...)...)
+			if !strings.Contains(o.stderr, c.says) || (o.code == 0) != (c.says == "Verification for") {
+				t.Errorf("%q: %+v", c.flags, o)
+			}
+		}
+	})
+}
+
+func TestG14_AMirrorKeepsTheOriginalName(t *testing.T) {
+	origin, mirror := harness.NewRegistry(t, verifytest.RegistryOptions{}), harness.NewRegistry(t, verifytest.RegistryOptions{TLS: true})
+	signer := verifytest.NewKeySigner()
+	signAndAttest(mirror, "copies/app", signer, verifytest.Legacy)
+	cluster := harness.Shared(t)
+	cluster.StartGate(t, "--registry-mirror", origin.Host+"="+mirror.Host+"/copies", "--registry-cacert", harness.WriteFile(t, "ca.pem", string(mirror.CA())))
+	rule := imageRule("app", keyTrust(t, signer.PublicKey(), false).attestor)
+	rule["verifyImages"].([]any)[0].(object)["imageReferences"] = []any{origin.Host + "/*"}
+	cluster.Install(t, policyOf(rule))
+	stored, err := cluster.Create(t, harness.Pod(cluster.NewNamespace(t), "app", origin.Host+"/app:v1"))
+	harness.Must(t, err)
+	if spec := asJSON(stored.Object["spec"]); !strings.Contains(spec, origin.Host+"/app:v1@sha256:") || origin.Requests() != nil {
+		t.Errorf("the original registry was asked, or its name is lost: %s", spec)
+	}
+}
+
+func TestG28_TheGateDoesNotReachLoopbackUnasked(t *testing.T) {
+	server, signer := harness.NewRegistry(t, verifytest.RegistryOptions{}), verifytest.NewKeySigner()
+	image := signAndAttest(server, "app", signer, verifytest.Legacy)
+	cluster := harness.Shared(t)
+	// Not StartGate, which opens all of loopback.
+	address := harness.FreeAddress(t)
+	harness.Start(t, exec.Command(harness.Binary(), "serve", "--kubeconfig", cluster.Kubeconfig, "--listen", address, "--webhook-url", "https://"+address,
+		"--metrics-listen", harness.FreeAddress(t), "--allow-http-registry"))
+	cluster.Install(t, policyOf(imageRule("app", keyTrust(t, signer.PublicKey(), false).attestor)))
+	harness.Must(t, harness.Refused(admits(t, cluster, harness.Pod(cluster.NewNamespace(t), "app", image)), "could not check", "--allow-network"))
+	if requests := server.Requests(); requests != nil {
+		t.Errorf("reached with %q", requests)
+	}
+}
