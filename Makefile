@@ -113,3 +113,57 @@ $(SIGSTORE).done:
 	$(if $(shell command -v micromamba),$(call install,vault=$(VAULT) postgresql=$(POSTGRES)))
 	sh e2e/sigstore/install.sh $(prefix)
 	ln -sfn $(prefix) $(TOOLS)/sigstore && touch $@
+
+# Releases. VERSION is the commit's tag, or else the chart's appVersion.
+VERSION         ?= $(or $(shell git describe --tags --exact-match --match 'v[0-9]*' 2>/dev/null),$(shell sed -n 's/^appVersion: //p' charts/attestgate/Chart.yaml))
+PLATFORMS       ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
+IMAGE_PLATFORMS ?= $(filter linux/%,$(PLATFORMS))
+DIST            ?= dist
+HELM_TOOL       := $(TOOLS)/helm-$(HELM).done
+PROMETHEUS      := 0.313.5
+
+release-binaries = $(1:%=bin/release/%/attestgate)
+
+.PHONY: dist image test-release test-policies render-policies FORCE
+
+bin/release/%/attestgate: FORCE
+	CGO_ENABLED=0 GOOS=$(*D) GOARCH=$(*F) go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o $@ ./cmd/attestgate
+
+dist: $(call release-binaries,$(PLATFORMS)) $(HELM_TOOL)
+	rm -f $(DIST)/attestgate_*.tar.gz $(DIST)/attestgate_*.zip $(DIST)/attestgate-*.tgz
+	$(TOOLS)/bin/helm package charts/attestgate -d $(DIST) --version $(VERSION:v%=%) --app-version $(VERSION)
+	$(TOOLS)/bin/helm package charts/attestgate-policies -d $(DIST)
+	go run ./cmd/internal/release archives $(DIST) $(VERSION) $(call release-binaries,$(PLATFORMS))
+
+# make image [IMAGE=REGISTRY/REPOSITORY] writes an OCI layout, and pushes it as $(IMAGE):$(VERSION).
+image: $(call release-binaries,$(IMAGE_PLATFORMS))
+	rm -rf $(DIST)/image
+	go run ./cmd/internal/release image $(DIST)/image '$(if $(IMAGE),$(IMAGE):$(VERSION))' $^
+
+# Not part of make test: it compiles every dependency again, and go install needs the module proxy.
+test-release: tools build
+	$(MAKE) dist image IMAGE= DIST=bin/dist PLATFORMS=$(shell go env GOOS)/$(shell go env GOARCH)
+	sh e2e/ship/go-install.sh bin/installed
+	ATTESTGATE_BINARY=$(CURDIR)/bin/attestgate go test -tags e2e,release -count=1 -run TestRelease $(E2E_FLAGS) ./e2e/ship
+
+# The policy chart's tests, and the kustomize example, read the chart as rendered here.
+RENDERED  := examples/kustomize/base/policies
+GENERATED += $(RENDERED)
+render-policies = rm -rf bin/rendered && $(TOOLS)/bin/helm template charts/attestgate-policies \
+	-f charts/attestgate-policies/tests/values.yaml --output-dir bin/rendered > /dev/null
+
+generate: render-policies
+render-policies: $(HELM_TOOL)
+	$(render-policies)
+	rm -rf $(RENDERED) && mv bin/rendered/attestgate-policies/templates $(RENDERED)
+
+test: test-policies
+test-policies: build $(HELM_TOOL)
+	$(render-policies)
+	@diff -r bin/rendered/attestgate-policies/templates $(RENDERED) || { echo "the chart has changed: run make generate"; exit 1; }
+	bin/attestgate test --strict --fail-only charts/attestgate-policies/tests
+
+tools: $(TOOLS)/promtool.done
+$(TOOLS)/promtool.done:
+	sh e2e/ship/install-promtool.sh $(prefix) $(PROMETHEUS)
+	$(call link,promtool) && touch $@

@@ -1,0 +1,11 @@
+# Lets the gate scan Apps.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: attestgate:apps
+  labels:
+    attestgate.io/aggregate-to-gate: "true"
+rules:
+  - apiGroups: [{{ .Values.apps.group }}]
+    resources: [apps]
+    verbs: [get, list, watch]
