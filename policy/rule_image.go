@@ -15,6 +15,7 @@ import (
 	"github.com/attestgate/attestgate/policy/internal/cond"
 	"github.com/attestgate/attestgate/policy/internal/match"
 	"github.com/attestgate/attestgate/policy/internal/template"
+	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
 // The policy annotations that change how evidence is judged. As annotations, they leave the policy loadable elsewhere.
@@ -124,8 +125,8 @@ func (c *compiler) imageEntry(w *api.ImageVerification, path *field.Path) *image
 		e.deny = c.conditionTree(c.decode(v.Deny.Conditions, path), path.Child("validate", "deny", "conditions"))
 		e.denyMessage = c.text(v.Message, path.Child("validate", "message"))
 	}
-	if len(w.Annotations) > 0 && !e.asksForEvidence() {
-		c.forbid(path.Child("annotations"), "there is no attestor whose signature could carry them")
+	if len(w.Annotations) > 0 && e.signatures == nil {
+		c.forbid(path.Child("annotations"), "only a signature carries annotations, and the entry asks for none")
 	}
 	return e
 }
@@ -148,6 +149,9 @@ func (c *compiler) attestation(w api.Attestation, signers trust, path *field.Pat
 	}
 	if len(w.Attestors) > 0 {
 		signers.Attestors = w.Attestors
+		if strings.Contains(tree.Text(c.tree(w.Attestors, path)), `"annotations":`) {
+			c.forbid(path.Child("attestors"), "annotations: only a signature carries them, not an attestation")
+		}
 	} else if len(signers.Attestors) == 0 {
 		c.errs = append(c.errs, field.Required(path.Child("attestors"), "an attestation with no attestor would trust anyone"))
 	}

@@ -4,12 +4,10 @@
 package tree
 
 import (
-	"encoding/json"
 	"maps"
 	"reflect"
 	"slices"
 	"strconv"
-	"strings"
 )
 
 // Get returns the value under a path of map keys, or nil.
@@ -88,58 +86,6 @@ func Shared(a, b any) bool {
 	return a == b
 }
 
-// Text returns a string as it is and any other value as JSON.
-func Text(node any) string {
-	switch v := node.(type) {
-	case string:
-		return v
-	case bool:
-		return strconv.FormatBool(v)
-	case float64:
-		return strconv.FormatFloat(v, 'f', -1, 64)
-	}
-	encoded, _ := json.Marshal(node) // a tree always encodes
-	return string(encoded)
-}
-
-// Fits reports whether node, written out, takes at most about limit bytes. It
-// stops early, because a tree that shares its parts can be exponentially larger
-// than its memory.
-func Fits(node any, limit int) bool { return spend(node, limit) >= 0 }
-
-func spend(node any, left int) int {
-	left -= 2
-	switch v := node.(type) {
-	case string:
-		left -= len(v)
-	case []any:
-		for _, item := range v {
-			if left = spend(item, left); left < 0 {
-				break
-			}
-		}
-	case map[string]any:
-		for key, value := range v {
-			if left = spend(value, left-len(key)); left < 0 {
-				break
-			}
-		}
-	}
-	return left
-}
-
-var pointerEscaper = strings.NewReplacer("~", "~0", "/", "~1")
-
-// Pointer writes a path as an RFC 6901 JSON pointer.
-func Pointer(path ...string) string {
-	var b strings.Builder
-	for _, step := range path {
-		b.WriteByte('/')
-		b.WriteString(pointerEscaper.Replace(step))
-	}
-	return b.String()
-}
-
 // Child returns an object's field, or a list's item by its index.
 func Child(node any, step string) (child any, found bool) {
 	switch node := node.(type) {
@@ -177,23 +123,6 @@ func mapStrings(node any, path []string, f func([]string, string) string) any {
 		return fields
 	}
 	return node
-}
-
-// Brief is Text cut to a length that fits in a message.
-func Brief(node any) string {
-	const limit = 200
-	if _, isString := node.(string); !isString && !Fits(node, 100*limit) {
-		return "a large value"
-	}
-	return Clip(Text(node), limit)
-}
-
-// Clip cuts s to limit bytes, and marks the cut.
-func Clip(s string, limit int) string {
-	if len(s) <= limit {
-		return s
-	}
-	return strings.ToValidUTF8(s[:limit], "") + "..."
 }
 
 // Find returns the path from root to the very container wanted.

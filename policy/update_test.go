@@ -1,0 +1,52 @@
+package policy_test
+
+import (
+	"testing"
+
+	"github.com/attestgate/attestgate/policy"
+)
+
+func TestG30_AViolatorCanBeWoundDownButNotKeptUp(t *testing.T) {
+	const pattern = "pattern: {spec: {containers: [{image: good}]}}"
+	strict, lenient := ruleSet(t, "validate: {allowExistingViolations: false, "+pattern+"}"), ruleSet(t, "validate: {"+pattern+"}")
+	bad := edited(workload(t, "Deployment", podSpec("bad")), "metadata.finalizers", []any{"a", "b"})
+	good := edited(bad, "spec.template.spec.containers.0.image", "good")
+	terminating := edited(bad, "metadata.deletionTimestamp", "2027-01-01T00:00:00Z")
+	released := edited(terminating, "metadata.finalizers", []any{"a"})
+	for name, c := range map[string]struct {
+		set     *policy.Set
+		request *policy.Request
+		refused bool
+	}{
+		"scale down":                {strict, updateOf(bad, edited(bad, "spec.replicas", 1.0)), false},
+		"scale up":                  {strict, updateOf(bad, edited(bad, "spec.replicas", 5.0)), true},
+		"scale down and edit":       {strict, updateOf(bad, edited(edited(bad, "spec.replicas", 1.0), "spec.template.spec.hostPID", true)), true},
+		"remove a finalizer":        {strict, updateOf(terminating, released), false},
+		"remove a finalizer, edit":  {strict, updateOf(terminating, edited(released, "spec.paused", true)), true},
+		"swap finalizers":           {strict, updateOf(bad, edited(bad, "metadata.finalizers", []any{"c"})), true},
+		"edit while terminating":    {strict, updateOf(terminating, edited(terminating, "spec.paused", true)), true},
+		"delete":                    {strict, deletionOf(bad), false},
+		"keep an allowed violation": {lenient, updateOf(bad, edited(bad, "spec.replicas", 5.0)), false},
+		"start to violate":          {lenient, updateOf(good, bad), true},
+	} {
+		if d := decide(&policy.Engine{}, c.set, c.request); d.refused() != c.refused {
+			t.Errorf("%s: refused is %t: %s", name, d.refused(), d)
+		}
+	}
+}
+
+func TestARuleAboutTheRequestIsNeverAnExistingViolation(t *testing.T) {
+	pod, engine := podOf(t, "a"), &policy.Engine{Cluster: &fakeCluster{}}
+	isWeb := denyIf("{{ request.object.metadata.name }}", "Equals", "web")
+	for _, rule := range []string{
+		"validate: {deny: {}}",
+		"exclude: {clusterRoles: [cluster-admin]}, " + isWeb,
+		denyIf("{{ request.operation }}", "NotEquals", "CREATE"),
+		"match: {resources: {kinds: [Pod], operations: [UPDATE, DELETE]}}, " + isWeb,
+	} {
+		decide(engine, ruleSet(t, rule), updateOf(pod, edited(pod, "spec.a", 1.0))).expectRefused(t)
+		decide(engine, ruleSet(t, rule), deletionOf(pod)).expectRefused(t)
+	}
+	decide(engine, ruleSet(t, isWeb), updateOf(pod, pod)).expect(t, "skip")
+	decide(engine, ruleSet(t, isWeb), deletionOf(pod)).expect(t, "")
+}
