@@ -28,7 +28,7 @@ func run() int {
 	exit := &exitError{code: 1, cause: err}
 	errors.As(err, &exit)
 	if exit.cause != nil {
-		fmt.Fprintln(os.Stderr, "Error:", exit.cause)
+		fmt.Fprint(os.Stderr, indented("", "Error: "+exit.cause.Error()))
 	}
 	return exit.code
 }

@@ -74,4 +74,3 @@ func Clip(s string, limit int) string {
 	}
 	return strings.ToValidUTF8(s[:limit], "") + "..."
 }
-
