@@ -188,6 +188,13 @@ func (c *compiler) forbid(path *field.Path, why string) {
 	c.errs = append(c.errs, field.Forbidden(path, why))
 }
 
+// warn notes something once, though derived rules repeat it.
+func (c *compiler) warn(path *field.Path, remark string) {
+	if warning := path.String() + ": " + remark; !slices.Contains(c.policy.Warnings, warning) {
+		c.policy.Warnings = append(c.policy.Warnings, warning)
+	}
+}
+
 // given says whether one of several exclusive fields is set.
 type given struct {
 	name string

@@ -145,7 +145,7 @@ func (ev *evaluation) admits(rule *Rule) bool {
 			return false
 		}
 	case MutateRule:
-		if rule.derived() && ev.ownedByDeployment() {
+		if ev.mustStayAsIs(rule) {
 			return false
 		}
 	}

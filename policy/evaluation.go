@@ -9,7 +9,6 @@ import (
 	"slices"
 	"time"
 
-	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/attestgate/attestgate/policy/internal/match"
@@ -116,10 +115,6 @@ func (ev *evaluation) oldObject() (Object, error) {
 		return nil, nil
 	}
 	return ev.old.get(ev.request.OldObject)
-}
-
-func (ev *evaluation) isUpdate() bool {
-	return ev.request.Source == Admission && ev.request.Operation == admissionv1.Update
 }
 
 func (ev *evaluation) isNamespace() bool {

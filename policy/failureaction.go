@@ -57,7 +57,10 @@ func (a failureAction) in(ev *evaluation) (bool, error) {
 func (c *compiler) failureAction(action string, overrides []api.FailureActionOverride, inherited failureAction, path *field.Path, prefix string) failureAction {
 	compiled := inherited
 	if action != "" {
-		compiled.enforce = c.choice(path.Child(prefix+"Action"), action, "Audit", "Enforce") != "Audit"
+		chosen := c.choice(path.Child(prefix+"Action"), action, "Audit", "Enforce")
+		if compiled.enforce = chosen != "Audit"; chosen != "" && chosen != action {
+			c.warn(path.Child(prefix+"Action"), action+" is read as "+chosen)
+		}
 	}
 	if len(overrides) > 0 {
 		compiled.overrides = nil

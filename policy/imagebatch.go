@@ -98,11 +98,10 @@ func (ev *evaluation) pinnable() bool {
 // imagesToVerify leaves out what an update does not change: everything if it
 // changes no image, and in a Pod, whose containers keep running, each one it leaves alone.
 func (s *scope) imagesToVerify() []imageRef {
-	refs := s.imagesOf(s.object)
-	if !s.isUpdate() {
+	refs, old := s.imagesOf(s.object), s.updated()
+	if old == nil {
 		return refs
 	}
-	old, _ := s.oldObject() // without it, everything is verified
 	had := map[[3]string]bool{}
 	for _, ref := range s.imagesOf(old) {
 		had[[3]string{ref.group, ref.name, ref.written}] = true

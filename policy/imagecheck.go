@@ -88,7 +88,8 @@ func (c *imageCheck) run() {
 			c.finding = again
 		}
 	}
-	if c.finding.gravity() == 2 && c.entry.evidence.platforms {
+	// What a trusted signer says against the index stands.
+	if c.finding.gravity() == 2 && c.finding.reason != ConditionFailed && c.entry.evidence.platforms {
 		c.finding = c.judgePlatforms(c.finding)
 	}
 }

@@ -114,6 +114,9 @@ func (c *compiler) checkGeneratePattern(g api.GeneratePattern, path *field.Path)
 	} else if g.Kind == "" || g.Name == "" {
 		c.errs = append(c.errs, field.Required(path, "needs kind and name"))
 	}
+	if g.UID != "" {
+		c.forbid(path.Child("uid"), "the API server chooses a new object's uid")
+	}
 	for _, kind := range g.CloneList.Kinds {
 		_, err := match.ParseKind(kind)
 		c.check(path.Child("cloneList", "kinds"), err)

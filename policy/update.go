@@ -11,20 +11,35 @@ import (
 // excuseUpdate lets through the updates that keep or wind down an object which
 // predates a rule. It returns out, the rule's failure or error, for any other request.
 func (ev *evaluation) excuseUpdate(rule *Rule, out outcome) outcome {
-	if !ev.isUpdate() || !rule.aboutState {
-		return out
-	}
-	old, err := ev.oldObject()
-	if old == nil || err != nil {
+	old := ev.updated()
+	if old == nil {
 		return out
 	}
 	if rule.derived() && scalesDown(old, ev.object) {
 		return outcome{status: Skip, message: "the update scales down and leaves the Pod template alone"}
 	}
-	if (rule.allowExisting && out.status == Fail || removesOnlyFinalizers(old, ev.object)) && ev.statusOf(rule, old) == out.status {
+	excusable := rule.aboutState && (rule.allowExisting && out.status == Fail || removesOnlyFinalizers(old, ev.object))
+	if excusable && ev.statusOf(rule, old) == out.status {
 		return outcome{status: Skip, message: "skipping modified resource as validation results have not changed"}
 	}
 	return out
+}
+
+// mustStayAsIs marks the requests in which a mutation would cause a rollout or stop an object from going away.
+func (ev *evaluation) mustStayAsIs(rule *Rule) bool {
+	if rule.derived() && (ev.ownedByDeployment() || scalesDown(ev.updated(), ev.request.Object)) {
+		return true
+	}
+	return tree.Get(ev.request.Object, "metadata", "deletionTimestamp") != nil && removesOnlyFinalizers(ev.updated(), ev.request.Object)
+}
+
+// updated returns the object that an admitted update replaces. Without it, nothing is excused.
+func (ev *evaluation) updated() Object {
+	if ev.request.Source != Admission || ev.request.Operation != admissionv1.Update {
+		return nil
+	}
+	old, _ := ev.oldObject()
+	return old
 }
 
 // statusOf judges an object as if it were being created.

@@ -13,12 +13,15 @@ func TestG30_AViolatorCanBeWoundDownButNotKeptUp(t *testing.T) {
 	good := edited(bad, "spec.template.spec.containers.0.image", "good")
 	terminating := edited(bad, "metadata.deletionTimestamp", "2027-01-01T00:00:00Z")
 	released := edited(terminating, "metadata.finalizers", []any{"a"})
+	mutating := policy.NewSet(append(strict.Policies(), ruleSet(t, "mutate: {patchStrategicMerge: {spec: {a: b}}}").Policies()...), nil)
 	for name, c := range map[string]struct {
 		set     *policy.Set
 		request *policy.Request
 		refused bool
 	}{
 		"scale down":                {strict, updateOf(bad, edited(bad, "spec.replicas", 1.0)), false},
+		"scale down, mutated":       {mutating, updateOf(bad, edited(bad, "spec.replicas", 1.0)), false},
+		"release, mutated":          {mutating, updateOf(terminating, released), false},
 		"scale up":                  {strict, updateOf(bad, edited(bad, "spec.replicas", 5.0)), true},
 		"scale down and edit":       {strict, updateOf(bad, edited(edited(bad, "spec.replicas", 1.0), "spec.template.spec.hostPID", true)), true},
 		"remove a finalizer":        {strict, updateOf(terminating, released), false},
