@@ -39,7 +39,7 @@ func (c *compiler) podSecurityRule(rule *Rule, path *field.Path) body {
 			return excepted(exceptions)
 		case len(violations) == 0:
 			return outcome{status: Pass}
-		case allowExisting && s.isUpdate() && s.alreadyViolated(rule, profile, violations):
+		case allowExisting && s.updated() != nil && s.alreadyViolated(rule, profile, violations):
 			return outcome{status: Skip, message: "skipping modified resource as validation results have not changed"}
 		}
 		return podSecurityFailure(rule, profile, violations)
