@@ -66,16 +66,13 @@ type secretKeys struct {
 }
 
 func (c *compiler) demand(written trust, path *field.Path) late[*demand] {
-	p := c.policy
+	p, source := c.policy, c.tree(written, path)
 	compile := func(node any) (*demand, error) {
 		t, err := into[trust](node)
-		if err != nil {
+		if err = cmp.Or(err, keptEveryConstraint(source, node)); err != nil {
 			return nil, err
 		}
 		d := &demand{predicateType: t.PredicateType}
-		if written.PredicateType != "" && d.predicateType == "" {
-			return nil, errors.New("the attestation's type is empty")
-		}
 		for i, set := range t.Attestors {
 			compiled, err := t.compileSet(p, set)
 			if err != nil {
@@ -89,7 +86,7 @@ func (c *compiler) demand(written trust, path *field.Path) late[*demand] {
 		cache, _ := lru.New[string, *demand](cachedTrusts)
 		return cache
 	})
-	return lateTree(c, c.tree(written, path), path, func(node any) (d *demand, err error) {
+	return lateTree(c, source, path, func(node any) (d *demand, err error) {
 		key := tree.Text(node)
 		if d, found := recent().Get(key); found {
 			return d, nil
@@ -99,6 +96,17 @@ func (c *compiler) demand(written trust, path *field.Path) late[*demand] {
 		}
 		return d, err
 	})
+}
+
+// keptEveryConstraint refuses a variable that came out empty, since an empty subject or type would demand nothing.
+func keptEveryConstraint(written, substituted any) (err error) {
+	tree.MapStrings(written, func(path []string, s string) string {
+		if value := tree.Walk(substituted, path); strings.Contains(s, "{{") && (value == nil || value == "") {
+			err = fmt.Errorf("%s: %s is empty", path[len(path)-1], s)
+		}
+		return s
+	})
+	return err
 }
 
 func (t trust) compileSet(p *Policy, written api.AttestorSet) (*attestorSet, error) {

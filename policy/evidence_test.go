@@ -165,6 +165,15 @@ func TestG3_AnIndexNeedsItsOwnEvidenceUnlessThePolicyAcceptsPlatforms(t *testing
 	r.create(r.gate(r.attestors()), tagOf(index)).expectRefused(t, "unsigned", "index")
 }
 
+func TestG9_AnEmptyVariableLiftsNoConstraint(t *testing.T) {
+	sigstore := verifytest.NewSigstore()
+	r := newImageRig(t, func(o *verify.Options) { o.TrustedRoot = sigstore.TrustedRoot() })
+	image := r.PushImage("app:v1")
+	r.Sign(image, sigstore.Keyless("anyone@example.com", "https://issuer.test", nil), verifytest.Bundle, nil)
+	set := r.gate(`attestors: [{entries: [{keyless: {subject: "{{ request.object.metadata.labels.signer || '' }}", issuer: 'https://issuer.test'}}]}]`)
+	r.create(set, tagOf(image)).expectRefused(t, "subject: ", "is empty")
+}
+
 func TestTheLogProofIsRequiredUnlessIgnored(t *testing.T) {
 	sigstore := verifytest.NewSigstore()
 	r := newImageRig(t, func(o *verify.Options) { o.TrustedRoot = sigstore.TrustedRoot() })
