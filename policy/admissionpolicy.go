@@ -89,11 +89,10 @@ func (c *compiler) boundRule(spec *admissionSpec, program *cel.Program, constrai
 	if ptr.Deref(bound.ParamRef, v1.ParamRef{}).Selector != nil && strings.Contains(tree.Text(spec), "params.items") {
 		params = asOneList(params)
 	}
-	const unmatched = "match conditions aren't met"
 	if len(spec.Mutations) > 0 {
-		rule.Type, rule.body = MutateRule, celMutation(program, params, unmatched)
+		rule.Type, rule.body = MutateRule, celMutation(program, params)
 	} else {
-		rule.body = celValidation{program: program, params: params, unmatched: unmatched}.run
+		rule.body = celValidation{program: program, params: params}.run
 	}
 	return rule
 }
@@ -116,24 +115,22 @@ func asOneList(find func(*scope) ([]Object, error)) func(*scope) ([]Object, erro
 	}
 }
 
-func celMutation(program *cel.Program, find func(*scope) ([]Object, error), unmatched string) body {
+func celMutation(program *cel.Program, find func(*scope) ([]Object, error)) body {
 	return func(s *scope) outcome {
 		params, err := find(s)
 		if err != nil {
 			return errored(err)
 		}
-		input, object, message := &celInput{scope: s, policy: s.rule.Policy}, s.object, unmatched
+		input, object, matched := &celInput{scope: s, policy: s.rule.Policy}, s.object, false
 		for _, param := range params {
 			out, err := program.Mutate(s.ctx, input, param, object)
 			if err = cmp.Or(err, out.Fault); err != nil {
 				return errored(err)
 			}
-			if !out.Unmatched {
-				object, message = out.Object, "no patches applied"
-			}
+			object, matched = out.Object, matched || !out.Unmatched
 		}
-		if tree.Equal(object, s.object) {
-			return outcome{status: Skip, message: message}
+		if !matched { // unlike a mutate rule, one that changes nothing passes
+			return outcome{status: Skip, message: conditionsNotMet}
 		}
 		return outcome{status: Pass, details: &Details{Patched: object}}
 	}

@@ -63,10 +63,8 @@ func (c *compiler) celRule(rule *Rule, path *field.Path) body {
 			ParamKind: spec.ParamKind, Variables: spec.Variables, MatchConditions: rule.Spec.CELPreconditions,
 			Validations: spec.Expressions, AuditAnnotations: spec.AuditAnnotations,
 		}, path),
-		params:     c.celParams(spec.ParamKind, spec.ParamRef, path.Child("paramRef")),
-		message:    message,
-		unmatched:  "cel preconditions not met",
-		faultFails: !c.policy.IgnoreErrors,
+		params:  c.celParams(spec.ParamKind, spec.ParamRef, path.Child("paramRef")),
+		message: message,
 	}.run
 }
 
@@ -74,15 +72,16 @@ func (c *compiler) celRule(rule *Rule, path *field.Path) body {
 type celValidation struct {
 	program *cel.Program
 	params  func(*scope) ([]Object, error)
-	// message is for a validation that has none, and unmatched for a false match condition.
-	message   *template.Text
-	unmatched string
-	// faultFails reports an expression that cannot be evaluated as a failure, which tests of Kyverno rules expect.
-	faultFails bool
+	// message is a rule's own, for a validation that has none. It is nil in Kubernetes' policies.
+	message *template.Text
 }
 
-// run validates with each parameter. A false validation outweighs every error (G20).
+const conditionsNotMet = "match conditions aren't met"
+
+// run validates with each parameter. A false validation outweighs every error (G20). Under failurePolicy Fail,
+// a rule reports an expression that cannot be evaluated as a failure, which is what Kyverno's tests expect.
 func (v celValidation) run(s *scope) outcome {
+	isRule := v.message != nil
 	params, err := v.params(s)
 	if err != nil {
 		return errored(err)
@@ -94,23 +93,28 @@ func (v celValidation) run(s *scope) outcome {
 			result.details = &Details{Properties: out.Annotations}
 		}
 		switch {
-		case err == nil && out.Fault != nil && v.faultFails:
+		case err == nil && out.Fault != nil && isRule && !s.rule.Policy.IgnoreErrors:
 			return outcome{Fail, out.Fault.Error(), result.details}
 		case out.Denied:
-			if out.Message == "" && v.message != nil {
+			if out.Message == "" && isRule {
 				out.Message = v.message.Lenient(s)
 			}
 			return outcome{Fail, cmp.Or(out.Message, "failed expression: "+out.Expression), result.details}
 		case err != nil || out.Fault != nil:
 			result = errored(cmp.Or(err, out.Fault))
+		case out.AnnotationFault != nil && !isRule:
+			result = errored(out.AnnotationFault)
 		case out.Unmatched:
 			unmatched++
 		}
 	}
-	if unmatched > 0 && unmatched == len(params) {
-		return outcome{status: Skip, message: v.unmatched}
+	switch {
+	case unmatched == 0 || unmatched < len(params):
+		return result
+	case isRule:
+		return outcome{status: Skip, message: "cel preconditions not met"}
 	}
-	return result
+	return outcome{status: Skip, message: conditionsNotMet}
 }
 
 var noParams = []Object{nil}

@@ -8,17 +8,10 @@ import (
 	"testing"
 
 	v1 "k8s.io/api/admissionregistration/v1"
-	"sigs.k8s.io/yaml"
 
 	"github.com/attestgate/attestgate/policy/internal/tree"
+	"github.com/attestgate/attestgate/policy/internal/treetest"
 )
-
-func parse[T any](text string) (v T) {
-	if err := yaml.Unmarshal([]byte(text), &v); err != nil {
-		panic(err)
-	}
-	return v
-}
 
 var errOutage = errors.New("outage")
 
@@ -43,7 +36,7 @@ func (input) Review(review map[string]any) (any, error) {
 	}}, nil
 }
 
-var request = parse[input](`
+var request = treetest.Parse[input](`
 request: {operation: CREATE, namespace: ann, userInfo: {username: ann, groups: [dev]}, resource: {resource: pods}}
 object: {apiVersion: v1, kind: Pod, metadata: {name: p, labels: {a: b}}, spec: {priority: 3, containers: [
   {name: a, image: 'r.example/a:1', ports: [{containerPort: 80}], securityContext: {capabilities: {drop: [ALL]}, runAsNonRoot: true}},
@@ -108,7 +101,7 @@ func TestValidate(t *testing.T) {
 		`{variables: [{name: a, expression: 'object.nope'}], validations: [{expression: "variables.a == 1 || true"}]}`:                         "",
 		`{variables: [{name: a, expression: variables.a}], validations: [{expression: 'true'}]}`:                                               "warned",
 	} {
-		p := compile(t, parse[Spec](spec))
+		p := compile(t, treetest.Parse[Spec](spec))
 		out, err := p.Validate(t.Context(), request, nil)
 		var got []string
 		for _, part := range []struct {
@@ -134,7 +127,7 @@ func TestCompileRefuses(t *testing.T) {
 		"mutations: [{patchType: JSONPatch}]":                                                 "patchType",
 		"{variables: [{name: a, expression: '1'}], validations: [{expression: variables.b}]}": "undefined field 'b'",
 	} {
-		if _, err := Compile(parse[Spec](spec)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Compile(treetest.Parse[Spec](spec)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v", spec, err)
 		}
 	}
@@ -167,7 +160,7 @@ func TestG23_CELIsBounded(t *testing.T) {
 		only("[object.metadata.name]" + strings.Repeat(".map(s, '%s%s'.format([s, s]))", 50) + ".size() == 1"),
 		only("lists.range(100).all(i, authorizer.requestResource.check('get').allowed())"),
 		only("lists.range(10000000000).size() > 0"),
-		parse[Spec](`{variables: [{name: a, expression: 'dyn(variables).a'}], validations: [{expression: 'variables.a == 1'}]}`),
+		treetest.Parse[Spec](`{variables: [{name: a, expression: 'dyn(variables).a'}], validations: [{expression: 'variables.a == 1'}]}`),
 		only(strings.Repeat("[0,1,2,3,4,5,6,7,8,9].all(x, ", 12) + "x >= 0" + strings.Repeat(")", 12)),
 	} {
 		if out, err := compile(t, spec).Validate(t.Context(), request, nil); err != nil || out.Fault == nil {
@@ -212,7 +205,7 @@ func TestMutate(t *testing.T) {
 	}
 }
 
-var capabilities = parse[Spec](`
+var capabilities = treetest.Parse[Spec](`
 variables:
 - {name: all, expression: "object.spec.containers + object.spec.?initContainers.orValue([]) + object.spec.?ephemeralContainers.orValue([])"}
 - {name: allowed, expression: "['AUDIT_WRITE', 'CHOWN', 'KILL', 'SETUID']"}

@@ -33,8 +33,9 @@ type Outcome struct {
 	// Fault is the first expression that could not be evaluated, such as for a missing key. With Denied, it came
 	// earlier than the false validation.
 	Fault error
-	// Annotations are the audit annotations that have a value.
-	Annotations map[string]string
+	// Annotations are the audit annotations that have a value, and AnnotationFault is Fault for those.
+	Annotations     map[string]string
+	AnnotationFault error
 	// Object is the result of Mutate.
 	Object map[string]any
 }
@@ -70,9 +71,7 @@ func (p *Program) Validate(ctx context.Context, input Input, params map[string]a
 	}
 	for i := range p.annotations {
 		value, err := e.eval(&p.annotations[i])
-		if !out.Denied {
-			out.Fault = cmp.Or(out.Fault, err)
-		}
+		out.AnnotationFault = cmp.Or(out.AnnotationFault, err)
 		if s := strings.TrimSpace(text(value)); s != "" {
 			if out.Annotations == nil {
 				out.Annotations = map[string]string{}

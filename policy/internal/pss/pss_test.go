@@ -7,28 +7,20 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/pod-security-admission/policy"
-	"sigs.k8s.io/yaml"
 
 	"github.com/attestgate/attestgate/policy/api"
 	"github.com/attestgate/attestgate/policy/internal/tree"
+	"github.com/attestgate/attestgate/policy/internal/treetest"
 )
 
-func parse[T any](t *testing.T, text string) (v T) {
-	t.Helper()
-	if err := yaml.Unmarshal([]byte(text), &v); err != nil {
-		t.Fatal(err)
-	}
-	return v
-}
-
 // restrictedPod returns a compliant Pod with changes, each as dotted.path=value. C is the container's securityContext.
-func restrictedPod(t *testing.T, changes string) map[string]any {
-	pod := parse[any](t, `{kind: Pod, spec: {containers: [{name: c, image: r.example.com/app, securityContext: {allowPrivilegeEscalation: false,
+func restrictedPod(changes string) map[string]any {
+	pod := treetest.Parse[any](`{kind: Pod, spec: {containers: [{name: c, image: r.example.com/app, securityContext: {allowPrivilegeEscalation: false,
   runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}, capabilities: {drop: [ALL]}}}]}}`)
 	for change := range strings.SplitSeq(changes, ";") {
 		if path, value, ok := strings.Cut(change, "="); ok {
 			path = strings.Replace(path, "C.", "spec.containers.0.securityContext.", 1)
-			pod = tree.With(pod, strings.Split(path, "."), parse[any](t, value))
+			pod = tree.With(pod, strings.Split(path, "."), treetest.Parse[any](value))
 		}
 	}
 	return tree.Map(pod)
@@ -96,11 +88,11 @@ func TestExclusions(t *testing.T) {
 		{"C.procMount=Unmasked", "{controlName: /proc Mount Type, images: ['*']}", ""},
 		{"spec.securityContext.windowsOptions.hostProcess=true", "{controlName: HostProcess}", ""},
 	} {
-		pod, spec := restrictedPod(t, c.pod), api.PodSecurity{Level: "restricted"}
+		pod, spec := restrictedPod(c.pod), api.PodSecurity{Level: "restricted"}
 		if violated(t, spec, pod) == "" {
 			t.Errorf("%s: passes with no exclusion", c.pod)
 		}
-		spec.Exclude = parse[[]api.PodSecurityExclusion](t, "["+c.exclude+"]")
+		spec.Exclude = treetest.Parse[[]api.PodSecurityExclusion]("[" + c.exclude + "]")
 		if got := violated(t, spec, pod); got != c.want {
 			t.Errorf("%s with %s: violates %q, want %q", c.pod, c.exclude, got, c.want)
 		}
@@ -108,23 +100,23 @@ func TestExclusions(t *testing.T) {
 }
 
 func TestLevelsVersionsAndControllers(t *testing.T) {
-	root := restrictedPod(t, "C.runAsUser=0")
+	root := restrictedPod("C.runAsUser=0")
 	template := map[string]any{"spec": root["spec"]}
 	for _, c := range []struct {
 		level, version string
 		object         any
 		want           string
 	}{
-		{"restricted", "latest", restrictedPod(t, ""), ""},
+		{"restricted", "latest", restrictedPod(""), ""},
 		{"restricted", "v1.23", root, "runAsUser"},
 		{"restricted", "v1.22", root, ""},
 		{"baseline", "latest", root, ""},
-		{"privileged", "", restrictedPod(t, "spec.hostPID=true"), ""},
-		{"baseline", "", restrictedPod(t, "spec.ephemeralContainers=[{name: e, securityContext: {privileged: true}}]"), "privileged"},
+		{"privileged", "", restrictedPod("spec.hostPID=true"), ""},
+		{"baseline", "", restrictedPod("spec.ephemeralContainers=[{name: e, securityContext: {privileged: true}}]"), "privileged"},
 		{"restricted", "", tree.With(nil, []string{"spec", "template"}, template), "runAsUser"},
 		{"restricted", "", tree.With(nil, []string{"spec", "jobTemplate", "spec", "template"}, template), "runAsUser"},
 		{"baseline", "", map[string]any{"kind": "Service"}, `kind "Service" holds no Pod`},
-		{"baseline", "", restrictedPod(t, "C.privileged='true'"), "not a valid Pod: spec: containers: 0: securityContext: privileged: must be of type bool"},
+		{"baseline", "", restrictedPod("C.privileged='true'"), "not a valid Pod: spec: containers: 0: securityContext: privileged: must be of type bool"},
 	} {
 		if got := violated(t, api.PodSecurity{Level: c.level, Version: c.version}, tree.Map(c.object)); got != c.want {
 			t.Errorf("%s:%s of %v: got %q, want %q", c.level, c.version, c.object, got, c.want)
@@ -140,7 +132,7 @@ func TestCompileRefuses(t *testing.T) {
 		"{level: baseline, exclude: [{controlName: Sysctls, images: [a]}]}":        "images must not",
 		"{level: baseline, exclude: [{controlName: Sysctls, restrictedField: a}]}": "together",
 	} {
-		if _, err := Compile(parse[*api.PodSecurity](t, spec)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Compile(treetest.Parse[*api.PodSecurity](spec)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v", spec, err)
 		}
 	}
@@ -164,8 +156,8 @@ func TestDecodeAgreesWithJSON(t *testing.T) {
 	const pod = `{metadata: {name: p, annotations: {a: b}}, spec: {hostUsers: false, os: {name: windows}, nodeSelector: {a: b},
   securityContext: {runAsUser: 0, sysctls: [{name: a}]}, volumes: [{name: v, emptyDir: {}}, {name: w, configMap: {name: m}}],
   ephemeralContainers: [{name: e, ports: [{hostPort: 1}]}], containers: [{name: c, livenessProbe: {tcpSocket: {host: h}}}]}}`
-	got, err := decode(parse[any](t, pod))
-	if want := parse[*corev1.PodTemplateSpec](t, pod); err != nil || !reflect.DeepEqual(got, want) {
+	got, err := decode(treetest.Parse[any](pod))
+	if want := treetest.Parse[*corev1.PodTemplateSpec](pod); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v, %v\nwant %v", got, err, want)
 	}
 }
