@@ -137,8 +137,8 @@ func (c *compiler) addRule(source any, origin string, path *field.Path) {
 	case "verifyImages":
 		c.imageRule(rule, path.Child("verifyImages"))
 	}
-	readsUser := c.variables.user || rule.match.ReadsUser() || rule.exclude.ReadsUser()
-	if readsUser && c.policy.Background && rule.Type != MutateExistingRule {
+	rule.ReadsUser = c.variables.user || rule.match.ReadsUser() || rule.exclude.ReadsUser()
+	if rule.ReadsUser && c.policy.Background && rule.Type != MutateExistingRule {
 		c.forbid(path, "reads who sent the request, which a scan cannot know: set spec.background to false")
 	}
 }

@@ -77,6 +77,8 @@ type Rule struct {
 	Spec *api.Rule
 	// Existing is generateExisting or mutateExistingOnPolicyUpdate, with the policy's default applied.
 	Existing bool
+	// ReadsUser marks a rule that depends on who sent the request.
+	ReadsUser bool
 	// Access lists what a generate or mutate-existing rule touches.
 	Access []Access
 

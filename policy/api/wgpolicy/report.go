@@ -43,7 +43,14 @@ type PolicyReport struct {
 // +kubebuilder:printcolumn:name=Error,type=integer,JSONPath=`.summary.error`
 // +kubebuilder:printcolumn:name=Skip,type=integer,JSONPath=`.summary.skip`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
-type ClusterPolicyReport PolicyReport
+type ClusterPolicyReport struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Scope   *corev1.ObjectReference `json:"scope,omitempty"`
+	Summary Summary                 `json:"summary"`
+	Results []Result                `json:"results,omitempty"`
+}
 
 // Result is what one rule made of an object.
 type Result struct {
