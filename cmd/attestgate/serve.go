@@ -89,6 +89,7 @@ func newServeCommand() *cobra.Command {
 	flags.StringVar(&options.OTLPEndpoint, "otlp-endpoint", "", "`URL` of an OTLP/gRPC collector to send traces to (default none)")
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "`level` of the log: debug, info, warn or error")
 	registry.registerServe(flags)
+	backgroundFlags(flags, &options.Background)
 	return cmd
 }
 

@@ -20,8 +20,9 @@ const minCertificateLifetime = 5 * time.Second
 
 // Options configures [Run]. docs/serve.md describes each under its flag.
 type Options struct {
-	Config *rest.Config
-	Verify verify.Options
+	Config     *rest.Config
+	Verify     verify.Options
+	Background BackgroundOptions
 
 	// Namespace holds the gate's Secret, Lease and Service.
 	Namespace string

@@ -66,7 +66,7 @@ func Run(ctx context.Context, options Options) error {
 	} else if err != nil {
 		return err
 	}
-	if g.background, err = newBackground(g); err != nil {
+	if g.background, err = newBackground(serving, g); err != nil {
 		return err
 	}
 	if err := errors.Join(g.addWebhookServer(serving, listener), g.addMetricsServer()); err != nil {

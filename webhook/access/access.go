@@ -1,0 +1,231 @@
+// Package access asks the API server whether the gate, and a policy's author, may do what the policy does.
+//
+// Start with [New], [Checker.Check] and [Checker.Author].
+package access
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/attestgate/attestgate/cache"
+	"github.com/attestgate/attestgate/policy"
+	"github.com/attestgate/attestgate/webhook/cluster"
+	"github.com/attestgate/attestgate/webhook/internal/work"
+)
+
+const (
+	advice = "grant it in a ClusterRole labelled attestgate.io/aggregate-to-gate=true"
+	// maxNamed bounds the resources that one message names.
+	maxNamed = 8
+)
+
+// need is one permission. An empty namespace or name means all.
+type need = authorizationv1.ResourceAttributes
+
+// Checker checks permissions.
+type Checker struct {
+	client client.Client
+	kinds  *cluster.Kinds
+	// granted spares the API server when many policies need the same of the gate.
+	granted *cache.Cache[need, bool]
+}
+
+// New returns a Checker for the user behind c.
+func New(c client.Client, kinds *cluster.Kinds) *Checker {
+	return &Checker{c, kinds, cache.New[need, bool](cache.Options{MaxEntries: 4096})}
+}
+
+// Author returns an error if a user could not do directly what a policy would have the gate write and copy.
+func (c *Checker) Author(ctx context.Context, p *policy.Policy, author authenticationv1.UserInfo) error {
+	extra := map[string]authorizationv1.ExtraValue{}
+	for key, values := range author.Extra {
+		extra[key] = authorizationv1.ExtraValue(values)
+	}
+	for _, rule := range p.Rules {
+		lacks, err := lacking(c.writes(rule, true), func(n need) (bool, error) {
+			review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
+				ResourceAttributes: &n, User: author.Username, UID: author.UID, Groups: author.Groups, Extra: extra,
+			}}
+			err := c.client.Create(ctx, review)
+			return review.Status.Allowed, err
+		})
+		if lacks != "" || err != nil {
+			return cmp.Or(err, fmt.Errorf("rule %s: its author %s may not %s", rule.Name, author.Username, lacks))
+		}
+	}
+	return nil
+}
+
+// Check returns an error if the gate lacks a permission that a policy needs to write.
+// What only keeps it from seeing existing objects is a remark, since admission still works.
+func (c *Checker) Check(ctx context.Context, p *policy.Policy) (remarks []string, _ error) {
+	allowed := func(n need) (bool, error) {
+		return c.granted.Get(ctx, n, func(ctx context.Context) (cache.Entry[bool], error) {
+			review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &n}}
+			if err := c.client.Create(ctx, review); err != nil || !review.Status.Allowed {
+				return cache.Entry[bool]{}, err
+			}
+			return cache.Entry[bool]{Value: true, TTL: 10 * time.Second}, nil
+		})
+	}
+	var scans []need
+	for _, rule := range p.Rules {
+		if rule.Access == nil {
+			if p.Background && rule.Type != policy.MutateRule {
+				scans = append(scans, c.reads(rule, "get", "list", "watch")...)
+			}
+			continue
+		}
+		verbs := []string{"get", "list"}
+		if synchronizes(rule) {
+			verbs = append(verbs, "watch")
+		}
+		if lacks, err := lacking(append(c.writes(rule, false), c.reads(rule, verbs...)...), allowed); lacks != "" || err != nil {
+			return nil, cmp.Or(err, fmt.Errorf("rule %s: the gate may not %s: %s", rule.Name, lacks, advice))
+		}
+	}
+	if lacks, _ := lacking(scans, allowed); lacks != "" {
+		remarks = append(remarks, fmt.Sprintf("some objects are not scanned, since the gate may not %s: %s", lacks, advice))
+	}
+	return remarks, nil
+}
+
+func synchronizes(rule *policy.Rule) bool {
+	return rule.Type == policy.GenerateRule && rule.Spec.Generate.Synchronize
+}
+
+// reads returns what it takes to see the objects that a rule matches.
+func (c *Checker) reads(rule *policy.Rule, verbs ...string) (needs []need) {
+	for _, route := range rule.Routes() {
+		for _, r := range work.Resources(c.kinds, route) {
+			needs = append(needs, each(need{Group: r.Group, Resource: r.Resource}, verbs...)...)
+		}
+	}
+	return needs
+}
+
+// writes returns what a rule's targets and sources take. Where a variable gives the kind, the gate
+// finds out when it writes, but an author must be allowed every kind: nobody asks the author again.
+func (c *Checker) writes(rule *policy.Rule, author bool) (needs []need) {
+	for _, a := range rule.Access {
+		n := need{Group: "*", Resource: "*", Subresource: literal(a.SubResource), Namespace: cmp.Or(rule.Policy.Namespace, literal(a.Namespace)), Name: literal(a.Name)}
+		if resource, err := c.kinds.Find(a.Kind.GroupVersion().String(), a.Kind.Kind); err == nil {
+			if n.Group, n.Resource = resource.Group, resource.Resource; !resource.Namespaced {
+				n.Namespace = ""
+			}
+		} else if !author {
+			continue
+		}
+		// RBAC knows no name when an object is created or listed.
+		anyName, everywhere, whole := n, need{Group: n.Group, Resource: n.Resource}, n
+		anyName.Name, whole.Subresource = "", ""
+		switch {
+		case a.Source || rule.Type == policy.MutateExistingRule:
+			if needs = append(needs, each(whole, "get")...); a.Name == "" || strings.ContainsAny(a.Name, "*?") || a.Namespace == "" && n.Namespace == "" {
+				whole.Name = ""
+				needs = append(needs, each(whole, "list")...)
+			}
+			if !a.Source {
+				needs = append(needs, each(n, "patch")...)
+			}
+		case synchronizes(rule):
+			needs = slices.Concat(needs, each(anyName, "create"), each(n, "get", "update", "patch", "delete"))
+		case rule.Policy.ServerSideApply:
+			needs = slices.Concat(needs, each(anyName, "create"), each(n, "patch"))
+		default:
+			needs = append(needs, each(anyName, "create")...)
+		}
+		if !author && synchronizes(rule) {
+			needs = append(needs, each(everywhere, "list", "watch")...)
+		}
+		if author && !a.Source && n.Group == rbacv1.GroupName {
+			needs = append(needs, grants(rule, n))
+		}
+	}
+	return needs
+}
+
+// grants returns what it takes to hand out permissions. The API server would measure them against the gate's, not the author's.
+func grants(rule *policy.Rule, written need) need {
+	if !strings.HasSuffix(written.Resource, "bindings") {
+		written.Verb = "escalate"
+		return written
+	}
+	bind := need{Verb: "bind", Group: rbacv1.GroupName, Resource: "*", Namespace: written.Namespace}
+	var binding struct{ RoleRef rbacv1.RoleRef }
+	if g := rule.Spec.Generate; g != nil && g.Data != nil && json.Unmarshal(g.Data.Raw, &binding) == nil && literal(binding.RoleRef.Kind) != "" {
+		bind.Resource, bind.Name = strings.ToLower(binding.RoleRef.Kind)+"s", literal(binding.RoleRef.Name)
+	}
+	return bind
+}
+
+// literal returns nothing for text that a variable or a wildcard may make anything.
+func literal(written string) string {
+	if strings.ContainsAny(written, "{*?") {
+		return ""
+	}
+	return written
+}
+
+func each(n need, verbs ...string) (needs []need) {
+	for _, n.Verb = range verbs {
+		needs = append(needs, n)
+	}
+	return needs
+}
+
+// lacking names the needs that are not allowed, as in "create, delete secrets in namespace shop".
+func lacking(needs []need, allowed func(need) (bool, error)) (string, error) {
+	seen := map[need]bool{}
+	needs = slices.DeleteFunc(needs, func(n need) (again bool) {
+		again, seen[n] = seen[n], true
+		return again
+	})
+	var asking errgroup.Group
+	asking.SetLimit(8)
+	answers := make([]bool, len(needs))
+	for i, n := range needs {
+		asking.Go(func() (err error) {
+			answers[i], err = allowed(n)
+			return err
+		})
+	}
+	if err := asking.Wait(); err != nil {
+		return "", fmt.Errorf("cannot check permissions: %w", err)
+	}
+	var objects []string
+	verbs := map[string][]string{}
+	for i, n := range needs {
+		if answers[i] {
+			continue
+		}
+		object := strings.TrimSuffix(strings.TrimSuffix(n.Resource+"."+n.Group, ".")+"/"+n.Subresource, "/")
+		if n.Namespace != "" {
+			object += " in namespace " + n.Namespace
+		}
+		if verbs[object] == nil {
+			objects = append(objects, object)
+		}
+		if !slices.Contains(verbs[object], n.Verb) {
+			verbs[object] = append(verbs[object], n.Verb)
+		}
+	}
+	for i, object := range objects {
+		objects[i] = strings.Join(verbs[object], ", ") + " " + object
+	}
+	if len(objects) > maxNamed {
+		objects = append(objects[:maxNamed], fmt.Sprintf("and %d more", len(objects)-maxNamed))
+	}
+	return strings.Join(objects, "; "), nil
+}

@@ -1,0 +1,157 @@
+package global
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/attestgate/attestgate/policy"
+	"github.com/attestgate/attestgate/policy/api"
+	"github.com/attestgate/attestgate/policy/offline"
+	"github.com/attestgate/attestgate/webhook/cluster"
+	"github.com/attestgate/attestgate/webhook/internal/work"
+)
+
+const (
+	// minRefresh bounds how often an entry calls, and callTimeout each call.
+	minRefresh, callTimeout = time.Second, 30 * time.Second
+	// retryCallAfter is the wait after a failed call, if the interval is longer.
+	retryCallAfter = 5 * time.Second
+)
+
+// entry is one generation of a GlobalContextEntry and its latest data.
+type entry struct {
+	written *api.GlobalContextEntry
+	stop    context.CancelFunc
+	tried   chan struct{}
+	state   atomic.Pointer[state]
+	changed func()
+}
+
+// state is the outcome of a load. Its data and each projection are worked out at their first use.
+type state struct {
+	data func() *offline.Cluster
+	err  error
+	at   metav1.Time
+}
+
+func (e *Entries) load(written *api.GlobalContextEntry) *entry {
+	ctx, stop := context.WithCancel(e.ctx)
+	loaded := &entry{written: written, stop: stop, tried: make(chan struct{}), changed: e.signal}
+	switch spec := written.Spec; {
+	case spec.KubernetesResource != nil:
+		go loaded.watch(ctx, e.cluster, *spec.KubernetesResource)
+	case spec.APICall != nil:
+		go loaded.poll(ctx, e.cluster, *spec.APICall)
+	default:
+		loaded.set(nil, errors.New("it needs kubernetesResource or apiCall"))
+	}
+	return loaded
+}
+
+func (e *entry) get(ctx context.Context, name string) (any, error) {
+	select {
+	case <-e.tried:
+	case <-ctx.Done():
+		return nil, fmt.Errorf("GlobalContextEntry %s is not loaded yet", e.written.Name)
+	}
+	state := e.state.Load()
+	if state.err != nil {
+		return nil, fmt.Errorf("GlobalContextEntry %s is not ready: %w", e.written.Name, state.err)
+	}
+	return state.data().Global(ctx, name)
+}
+
+// set is called from one goroutine.
+func (e *entry) set(data func() any, err error) {
+	// Projections are worked out as the command line does it.
+	project := sync.OnceValue(func() *offline.Cluster {
+		global := offline.Global{Name: e.written.Name, Data: data()}
+		for _, p := range e.written.Spec.Projections {
+			global.Projections = append(global.Projections, offline.Projection{Name: p.Name, Path: p.JMESPath})
+		}
+		files := offline.NewCluster()
+		files.Globals = []offline.Global{global}
+		return files
+	})
+	if e.state.Swap(&state{project, err, metav1.Now().Rfc3339Copy()}) == nil {
+		close(e.tried)
+	}
+	e.changed()
+}
+
+func (e *entry) watch(ctx context.Context, c *cluster.Cluster, watched api.WatchedResource) {
+	type keyed struct {
+		key    string
+		object policy.Object
+	}
+	var mirror *cluster.Mirror[keyed]
+	started := make(chan struct{})
+	defer close(started)
+	source := cluster.Source{Resource: schema.GroupVersionResource{Group: watched.Group, Version: watched.Version, Resource: watched.Resource}, Namespace: watched.Namespace}
+	mirror = cluster.Watch(ctx, c, source, func(object *unstructured.Unstructured, _ keyed) keyed {
+		return keyed{object.GetNamespace() + "/" + object.GetName(), cluster.ToObject(object)}
+	}, func() {
+		<-started
+		e.set(func() any {
+			objects := []any{}
+			for _, value := range slices.SortedFunc(slices.Values(mirror.Values()), func(a, b keyed) int { return cmp.Compare(a.key, b.key) }) {
+				objects = append(objects, value.object)
+			}
+			return objects
+		}, mirror.Wait(ctx))
+	})
+}
+
+func (e *entry) poll(ctx context.Context, c *cluster.Cluster, repeated api.RepeatedCall) {
+	call, interval := callOf(repeated.APICall), 10*time.Minute
+	if repeated.RefreshInterval != nil {
+		interval = max(repeated.RefreshInterval.Duration, minRefresh)
+	}
+	for failures := 0; ; {
+		bounded, cancel := context.WithTimeout(ctx, callTimeout)
+		reply, err := c.Call(bounded, call)
+		cancel()
+		pause := interval
+		if failures++; err == nil {
+			failures = 0
+		} else {
+			pause = min(interval, retryCallAfter)
+		}
+		if err == nil || failures >= repeated.RetryLimit || e.state.Load() == nil {
+			e.set(func() any { return reply }, err)
+		}
+		if !work.Sleep(ctx, pause) {
+			return
+		}
+	}
+}
+
+func callOf(written api.APICall) policy.Call {
+	call := policy.Call{Method: written.Method, Path: written.URLPath, Headers: map[string]string{}}
+	if service := written.Service; service != nil {
+		call.URL, call.CABundle = service.URL, service.CABundle
+		for _, header := range service.Headers {
+			call.Headers[header.Key] = header.Value
+		}
+	}
+	if call.Method == http.MethodPost {
+		body := map[string]any{}
+		for _, member := range written.Data {
+			body[member.Key] = member.Value
+		}
+		call.Body, _ = json.Marshal(body) // each value came from JSON
+	}
+	return call
+}
