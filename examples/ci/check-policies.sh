@@ -11,7 +11,8 @@ trap 'rm "$rendered"' EXIT
 attestgate test --strict --fail-only "$tests"
 
 # The policies as this cluster gets them must admit what is about to be deployed.
+# Pod rules apply by namespace label, so the manifests must include their Namespace.
 kubectl kustomize "$overlay" > "$rendered"
 for manifests in "$@"; do
-	attestgate apply "$rendered" --resource "$manifests" --audit-warn
+	attestgate apply "$rendered" --resource "$manifests" --userinfo "$(dirname "$0")/deployer.yaml" --audit-warn
 done
