@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
+	_ "github.com/attestgate/attestgate/cmd/attestgate/internal/shortrun" // for its effect on start-up
 	"github.com/attestgate/attestgate/verify"
 	"github.com/attestgate/attestgate/verify/registry"
 )
