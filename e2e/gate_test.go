@@ -44,7 +44,11 @@ type gated struct {
 }
 
 func startGated(t *testing.T, flags ...string) *gated {
-	g := &gated{Cluster: harness.Shared(t), registry: harness.NewRegistry(t, verifytest.RegistryOptions{}), signer: verifytest.NewKeySigner()}
+	return startGatedIn(t, harness.Shared(t), flags...)
+}
+
+func startGatedIn(t *testing.T, c *harness.Cluster, flags ...string) *gated {
+	g := &gated{Cluster: c, registry: harness.NewRegistry(t, verifytest.RegistryOptions{}), signer: verifytest.NewKeySigner()}
 	g.gate, g.namespace = g.StartGate(t, flags...), g.NewNamespace(t, appLabel)
 	g.Apply(t, keySecret(harness.Namespace, g.signer.PublicKey()))
 	g.Install(t, harness.ReadFile(t, harness.Path("examples", "gate", "policy.yaml")))

@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"os"
@@ -12,8 +11,6 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -51,7 +48,7 @@ func newServeCommand() *cobra.Command {
 			if options.Verify, err = registry.options(); err != nil {
 				return err
 			}
-			if options.Config, err = loadKubeconfig(kubeconfig); err != nil {
+			if options.Config, err = loadKubeContext(kubeconfig, ""); err != nil {
 				return err
 			}
 			if options.WebhookURL == "" && os.Getenv("KUBERNETES_SERVICE_HOST") == "" && !cmd.Flags().Changed("service") {
@@ -101,7 +98,7 @@ func newUnregisterCommand() *cobra.Command {
 		Long:  "Remove the gate's webhook configurations, which turns all enforcement off.\nIt needs no running gate; a gate that is running puts them back.",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			config, err := loadKubeconfig(kubeconfig)
+			config, err := loadKubeContext(kubeconfig, "")
 			if err != nil {
 				return err
 			}
@@ -115,16 +112,4 @@ func newUnregisterCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&kubeconfig, "kubeconfig", "", kubeconfigUsage)
 	return cmd
-}
-
-func loadKubeconfig(file string) (*rest.Config, error) {
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = file
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, nil).ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		return nil, errors.New("no cluster is configured: pass --kubeconfig")
-	} else if err != nil {
-		return nil, fmt.Errorf("read the kubeconfig: %w", err)
-	}
-	return config, nil
 }

@@ -68,6 +68,7 @@ func startCluster(t testing.TB, crds ...string) *Cluster {
 	server.Configure().
 		Set("service-cluster-ip-range", "127.1.0.0/24").
 		Set("advertise-address", "127.0.0.1").
+		Set("feature-gates", "ImageVolume=true").
 		Set("endpoint-reconciler-type", "none").
 		Set("shutdown-watch-termination-grace-period", "1s")
 	c.Config, err = c.env.Start()

@@ -26,10 +26,15 @@ func (c *Cluster) StartGate(t testing.TB, flags ...string) *Gate {
 // StartGateAt is StartGate with a given webhook address, for a restart.
 func (c *Cluster) StartGateAt(t testing.TB, address string, flags ...string) *Gate {
 	t.Helper()
+	return c.StartBareGate(t, address, append([]string{"--allow-network", "127.0.0.0/8", "--allow-http-registry"}, flags...)...)
+}
+
+// StartBareGate is StartGateAt with the gate's own defaults for what it may reach.
+func (c *Cluster) StartBareGate(t testing.TB, address string, flags ...string) *Gate {
+	t.Helper()
 	g := &Gate{Address: address, Metrics: FreeAddress(t)}
 	g.Process = Start(t, exec.Command(Binary(), append([]string{
-		"serve", "--kubeconfig", c.Kubeconfig, "--listen", g.Address, "--webhook-url", "https://" + g.Address,
-		"--metrics-listen", g.Metrics, "--allow-network", "127.0.0.0/8", "--allow-http-registry",
+		"serve", "--kubeconfig", c.Kubeconfig, "--listen", g.Address, "--webhook-url", "https://" + g.Address, "--metrics-listen", g.Metrics,
 	}, flags...)...))
 	Eventually(t, func() error {
 		if g.Exited() {
