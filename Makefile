@@ -167,3 +167,22 @@ tools: $(TOOLS)/promtool.done
 $(TOOLS)/promtool.done:
 	sh e2e/ship/install-promtool.sh $(prefix) $(PROMETHEUS)
 	$(call link,promtool) && touch $@
+
+# make bench [CASES='pss|cold'] [SEED=N] [POD_SECURITY=DIR] [TESTS=DIR] [KYVERNO=PATH]
+#            [KYVERNO_SERVER=PATH KYVERNO_CRDS=DIR] [COSIGN='PATH...'] [BENCH_FLAGS='-steady 1s -profile']
+# make soak [SOAK=20m] [POD_SECURITY=DIR]
+# Both need Linux, and write to bin/bench. docs/performance.md describes them.
+MEASURED := $(call release-binaries,linux/$(shell go env GOARCH))
+TESTS    ?= $(wildcard ../shared/corpus/classic/policies/pod-security)
+measure   = mkdir -p bin/bench && ATTESTGATE_BINARY=$(abspath $(MEASURED)) go test -tags bench -count=1 -v -timeout 0 ./e2e/bench \
+	-out "$(CURDIR)/bin/bench" -seed $(or $(SEED),1) -pod-security "$(abspath $(POD_SECURITY))" $(BENCH_FLAGS)
+
+.PHONY: bench soak
+
+bench: $(TOOLS)/kubernetes-$(KUBERNETES).done $(MEASURED)
+	CGO_ENABLED=0 go test -c -trimpath -ldflags '-s -w' -tags bench -o bin/floor ./e2e/bench/floor
+	$(measure) -run 'TestBench/^($(or $(CASES),.*))$$' -floor "$(CURDIR)/bin/floor" -tests "$(abspath $(TESTS))" -cosign "$(abspath $(COSIGN))" \
+		-kyverno "$(abspath $(KYVERNO))" -kyverno-server "$(abspath $(KYVERNO_SERVER))" -kyverno-crds "$(abspath $(KYVERNO_CRDS))"
+
+soak: $(TOOLS)/kubernetes-$(KUBERNETES).done $(MEASURED)
+	$(measure) -run TestSoak -soak $(or $(SOAK),20m)
