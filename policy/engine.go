@@ -24,6 +24,8 @@ type Engine struct {
 	Verifier *verify.Verifier
 	// Namespace is the gate's own, where pull secrets without a namespace are.
 	Namespace string
+	// PullSecrets names Secrets in Namespace that every ClusterPolicy may sign in to registries with.
+	PullSecrets []string
 	// PinPodsOnly leaves controllers verified but as submitted.
 	PinPodsOnly bool
 	// Now defaults to time.Now.

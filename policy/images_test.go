@@ -287,3 +287,33 @@ func TestImageExtractors(t *testing.T) {
 	decide(r.engine, set, task(good)).expectImage(t, "docker://"+good.String())
 	decide(r.engine, set, task(bad)).expectRefused(t, "container build", "unsigned")
 }
+
+func TestG29_PullSecretsComeFromWhereTheyBelong(t *testing.T) {
+	private := verifytest.NewRegistry(verifytest.RegistryOptions{Username: "u", Password: "p"})
+	defer private.Close()
+	r := newImageRig(t)
+	image := private.PushImage("app:v1")
+	private.Sign(image, r.signer, verifytest.Legacy, nil)
+	r.engine.Namespace = "gate"
+	for name, c := range map[string]struct {
+		secretIn, entry, pod string
+		global, edits        []string
+		admitted             bool
+	}{
+		"the Pod's":                     {secretIn: "shop", pod: "imagePullSecrets: [{name: gone}, {name: pull}]", admitted: true},
+		"its service account's":         {secretIn: "shop", pod: "serviceAccountName: puller", admitted: true},
+		"the rule's":                    {secretIn: "gate", entry: "imageRegistryCredentials: {secrets: [pull]}, ", admitted: true},
+		"the gate's":                    {secretIn: "gate", global: []string{"pull"}, admitted: true},
+		"one that nobody names":         {secretIn: "shop"},
+		"the gate's, named by a Pod":    {secretIn: "gate", pod: "imagePullSecrets: [{name: pull}]"},
+		"the gate's, named by a Policy": {secretIn: "gate", entry: "imageRegistryCredentials: {secrets: [pull]}, ", global: []string{"pull"}, edits: inShop},
+	} {
+		r.cluster.objects, r.engine.PullSecrets = nil, c.global
+		r.cluster.put(parseObject(t, "{kind: ServiceAccount, metadata: {namespace: shop, name: puller}, imagePullSecrets: [{name: pull}]}"))
+		r.cluster.put(parseObject(t, fmt.Sprintf("{kind: Secret, metadata: {namespace: %s, name: pull}, data: {.dockerconfigjson: %s}}", c.secretIn, asJSON(private.DockerConfig()))))
+		pod := workload(t, "Pod", "{containers: [{name: c, image: '"+tagOf(image)+"'}], "+c.pod+"}")
+		if d := decide(r.engine, r.gate(c.entry+r.attestors(), c.edits...), policy.NewRequest(pod)); d.refused() == c.admitted {
+			t.Errorf("%s: %s", name, d)
+		}
+	}
+}

@@ -44,7 +44,7 @@ func (c *compiler) login(written *api.ImageRegistryCredentials, path *field.Path
 }
 
 // credentials gathers the rule's pull secrets, then the Pod's and its service
-// account's. A public image needs none of them, so one that cannot be read is
+// account's, then the gate's. A public image needs none of them, so one that cannot be read is
 // only returned as unread, to explain a registry's refusal.
 func (l *login) credentials(ev *evaluation) (_ registry.Credentials, unread error) {
 	spec := l.spec
@@ -69,6 +69,11 @@ func (l *login) credentials(ev *evaluation) (_ registry.Credentials, unread erro
 		named := slices.Concat(tree.List(pod, "imagePullSecrets"), tree.List(account, "imagePullSecrets"))
 		for _, secret := range named[:min(len(named), maxPullSecrets)] {
 			add(namespace, tree.String(secret, "name"))
+		}
+	}
+	if l.policy.Namespace == "" {
+		for _, name := range ev.engine.PullSecrets {
+			add(ev.engine.Namespace, name)
 		}
 	}
 	if len(spec.DockerConfigs)+len(spec.Providers) == 0 && !spec.AllowInsecure {
