@@ -121,7 +121,7 @@ func (y *YAML) fill(node any, values []string) any {
 
 func fillText(s string, values []string) string {
 	return placeholder.ReplaceAllStringFunc(s, func(found string) string {
-		if i, err := strconv.Atoi(strings.Trim(found, "zqVariable")); err == nil && i < len(values) {
+		if i, err := strconv.Atoi(placeholder.FindStringSubmatch(found)[1]); err == nil && i < len(values) {
 			return values[i]
 		}
 		return found
