@@ -39,11 +39,11 @@ type Resource struct {
 type Kinds struct {
 	client     discovery.DiscoveryInterface
 	refreshing sync.Mutex
+	readAt     time.Time
 
 	mu        sync.RWMutex
 	resources []Resource // the core group first, and in a group the preferred version
 	changed   chan struct{}
-	readAt    time.Time
 }
 
 // Changed returns a channel that is closed at the next change.
@@ -106,7 +106,8 @@ func (k *Kinds) refresh() error {
 	return nil
 }
 
-// find returns the first match. Without one it asks the API server again, at most once a second.
+// find returns the first match. Without one it asks the API server again, at most once a
+// second, and waits for no longer than that, since an admission may be waiting too.
 func (k *Kinds) find(matches func(*Resource) bool) (Resource, bool) {
 	for asked := false; ; asked = true {
 		resources := k.all()
@@ -118,10 +119,18 @@ func (k *Kinds) find(matches func(*Resource) bool) (Resource, bool) {
 		if asked || !k.refreshing.TryLock() {
 			return Resource{}, false
 		}
-		if time.Since(k.readAt) > time.Second {
-			_ = k.refresh() // the kind is unknown either way
+		done := make(chan struct{})
+		go func() {
+			defer close(done)
+			defer k.refreshing.Unlock()
+			if time.Since(k.readAt) > time.Second {
+				_ = k.refresh() // the kind is unknown either way
+			}
+		}()
+		select {
+		case <-done:
+		case <-time.After(time.Second):
 		}
-		k.refreshing.Unlock()
 	}
 }
 

@@ -64,7 +64,8 @@ func (i *Installer) configure(ctx context.Context, set *policy.Set, bundle []byt
 	return revision, nil
 }
 
-var phases = []webhook.Phase{webhook.Validate, webhook.Mutate}
+// In this order, a new image rule pins tags before it starts to demand digests.
+var phases = []webhook.Phase{webhook.Mutate, webhook.Validate}
 
 func fingerprint(text string) string { return fmt.Sprintf("%.5x", sha256.Sum256([]byte(text))) }
 

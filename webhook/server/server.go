@@ -144,7 +144,8 @@ func (g *gate) addWebhookServer(ctx context.Context, listener net.Listener) erro
 	mux.Handle("POST /", admissions)
 	mux.Handle("POST "+webhook.CheckPath, webhook.Checker(g.checkPolicy))
 	mux.HandleFunc("POST "+webhook.ProbePath, webhook.Probe)
-	config := &tls.Config{GetCertificate: g.certificates.GetCertificate, MinVersion: tls.VersionTLS12, NextProtos: []string{"h2", "http/1.1"}}
+	// Over HTTP/2, large reviews that wait their turn would use up the window that all requests share.
+	config := &tls.Config{GetCertificate: g.certificates.GetCertificate, MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"}}
 	return g.addServer("webhook", tls.NewListener(listener, config), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if g.draining.Load() {
 			// Closing an idle connection instead could race with the next request on it.
