@@ -31,7 +31,7 @@ func TestCompileNamesTheFieldAtFault(t *testing.T) {
 		{rule: denyIf("a", "Like", "b"), want: `unknown operator "Like"`},
 		{rule: denyIf("{{ requst.object }}", "Equals", "b"), want: `unknown variable "requst"`},
 		{rule: denyIf("{{ request.object[ }}", "Equals", "b"), want: "validate.deny.conditions"},
-		{rule: denyIf("{{ lenght(request) }}", "Equals", "b"), want: "lenght"},
+		{rule: denyIf("{{ size_of(request) }}", "Equals", "b"), want: "size_of"},
 		{rule: denyIf("{{ request.userInfo.username }}", "Equals", "b"), edits: []string{"spec.background=true"}, want: "set spec.background to false"},
 		{rule: deny + ", exclude: {clusterRoles: [x]}", edits: []string{"spec.background=true"}, want: "set spec.background to false"},
 		{rule: deny + ", match: {any: [{resources: {kinds: [Pod]}}], all: [{resources: {kinds: [Pod]}}]}", want: "only one of any, all"},
