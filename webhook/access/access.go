@@ -39,11 +39,13 @@ type Checker struct {
 	kinds  *cluster.Kinds
 	// granted spares the API server when many policies need the same of the gate.
 	granted *cache.Cache[need, bool]
+	// unscanned has what scans lack, by the kinds that a policy matches.
+	unscanned *cache.Cache[string, string]
 }
 
 // New returns a Checker for the user behind c.
 func New(c client.Client, kinds *cluster.Kinds) *Checker {
-	return &Checker{c, kinds, cache.New[need, bool](cache.Options{MaxEntries: 4096})}
+	return &Checker{c, kinds, cache.New[need, bool](cache.Options{MaxEntries: 4096}), cache.New[string, string](cache.Options{MaxEntries: 1024})}
 }
 
 // Author returns an error if a user could not do directly what a policy would have the gate write and copy.
@@ -53,7 +55,12 @@ func (c *Checker) Author(ctx context.Context, p *policy.Policy, author authentic
 		extra[key] = authorizationv1.ExtraValue(values)
 	}
 	for _, rule := range p.Rules {
-		lacks, err := lacking(c.writes(rule, true), func(n need) (bool, error) {
+		for _, a := range rule.Access {
+			if resource, err := c.kinds.Find(a.Kind.GroupVersion().String(), a.Kind.Kind); err == nil && p.Namespace != "" && !resource.Namespaced {
+				return fmt.Errorf("rule %s: a Policy cannot reach %s, which is at cluster scope", rule.Name, a.Kind.Kind)
+			}
+		}
+		lacks, err := lacking(ctx, c.writes(rule, true), func(ctx context.Context, n need) (bool, error) {
 			review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
 				ResourceAttributes: &n, User: author.Username, UID: author.UID, Groups: author.Groups, Extra: extra,
 			}}
@@ -70,7 +77,7 @@ func (c *Checker) Author(ctx context.Context, p *policy.Policy, author authentic
 // Check returns an error if the gate lacks a permission that a policy needs to write.
 // What only keeps it from seeing existing objects is a remark, since admission still works.
 func (c *Checker) Check(ctx context.Context, p *policy.Policy) (remarks []string, _ error) {
-	allowed := func(n need) (bool, error) {
+	allowed := func(ctx context.Context, n need) (bool, error) {
 		return c.granted.Get(ctx, n, func(ctx context.Context) (cache.Entry[bool], error) {
 			review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &n}}
 			if err := c.client.Create(ctx, review); err != nil || !review.Status.Allowed {
@@ -79,11 +86,15 @@ func (c *Checker) Check(ctx context.Context, p *policy.Policy) (remarks []string
 			return cache.Entry[bool]{Value: true, TTL: 10 * time.Second}, nil
 		})
 	}
-	var scans []need
+	var scanned []policy.Route
+	var kinds strings.Builder
 	for _, rule := range p.Rules {
 		if rule.Access == nil {
 			if p.Background && rule.Type != policy.MutateRule {
-				scans = append(scans, c.reads(rule, "get", "list", "watch")...)
+				for _, route := range rule.Routes() {
+					scanned = append(scanned, route)
+					fmt.Fprintln(&kinds, route.Group, route.Version, route.Kind, route.SubResource)
+				}
 			}
 			continue
 		}
@@ -91,11 +102,19 @@ func (c *Checker) Check(ctx context.Context, p *policy.Policy) (remarks []string
 		if synchronizes(rule) {
 			verbs = append(verbs, "watch")
 		}
-		if lacks, err := lacking(append(c.writes(rule, false), c.reads(rule, verbs...)...), allowed); lacks != "" || err != nil {
+		if lacks, err := lacking(ctx, append(c.writes(rule, false), c.reads(rule.Routes(), verbs...)...), allowed); lacks != "" || err != nil {
 			return nil, cmp.Or(err, fmt.Errorf("rule %s: the gate may not %s: %s", rule.Name, lacks, advice))
 		}
 	}
-	if lacks, _ := lacking(scans, allowed); lacks != "" {
+	lacks, _ := c.unscanned.Get(ctx, kinds.String(), func(ctx context.Context) (entry cache.Entry[string], err error) {
+		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+		defer cancel()
+		if entry.Value, err = lacking(ctx, c.reads(scanned, "get", "list", "watch"), allowed); entry.Value == "" {
+			entry.TTL = time.Minute
+		}
+		return entry, err
+	})
+	if lacks != "" {
 		remarks = append(remarks, fmt.Sprintf("some objects are not scanned, since the gate may not %s: %s", lacks, advice))
 	}
 	return remarks, nil
@@ -105,9 +124,9 @@ func synchronizes(rule *policy.Rule) bool {
 	return rule.Type == policy.GenerateRule && rule.Spec.Generate.Synchronize
 }
 
-// reads returns what it takes to see the objects that a rule matches.
-func (c *Checker) reads(rule *policy.Rule, verbs ...string) (needs []need) {
-	for _, route := range rule.Routes() {
+// reads returns what it takes to see the objects that some routes cover.
+func (c *Checker) reads(routes []policy.Route, verbs ...string) (needs []need) {
+	for _, route := range routes {
 		for _, r := range work.Resources(c.kinds, route) {
 			needs = append(needs, each(need{Group: r.Group, Resource: r.Resource}, verbs...)...)
 		}
@@ -186,7 +205,7 @@ func each(n need, verbs ...string) (needs []need) {
 }
 
 // lacking names the needs that are not allowed, as in "create, delete secrets in namespace shop".
-func lacking(needs []need, allowed func(need) (bool, error)) (string, error) {
+func lacking(ctx context.Context, needs []need, allowed func(context.Context, need) (bool, error)) (string, error) {
 	seen := map[need]bool{}
 	needs = slices.DeleteFunc(needs, func(n need) (again bool) {
 		again, seen[n] = seen[n], true
@@ -197,7 +216,7 @@ func lacking(needs []need, allowed func(need) (bool, error)) (string, error) {
 	answers := make([]bool, len(needs))
 	for i, n := range needs {
 		asking.Go(func() (err error) {
-			answers[i], err = allowed(n)
+			answers[i], err = allowed(ctx, n)
 			return err
 		})
 	}

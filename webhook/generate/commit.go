@@ -136,19 +136,19 @@ func changes(from, to policy.Object) policy.Object {
 	return patch
 }
 
-// holds reports whether a merge patch would leave a value as it is.
-func holds(value, patch any) bool {
+// shows reports whether a value has any of the changes of a merge patch. Later writes may have undone the rest.
+func shows(value, patch any) bool {
 	members, isMap := patch.(policy.Object)
 	if !isMap {
 		return reflect.DeepEqual(value, patch)
 	}
 	object, _ := value.(policy.Object)
 	for key, member := range members {
-		if !holds(object[key], member) {
-			return false
+		if shows(object[key], member) {
+			return true
 		}
 	}
-	return true
+	return len(members) == 0 && object != nil
 }
 
 // probe lets match and preconditions run during admission, and refuses the reads that would delay it.

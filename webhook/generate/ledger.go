@@ -63,7 +63,9 @@ func (g *Generator) openLedger(ctx context.Context) *ledger {
 		if err == nil {
 			return l
 		}
-		slog.Error("generate and mutate-existing rules wait for their records", "error", err)
+		if ctx.Err() == nil {
+			slog.Error("generate and mutate-existing rules wait for their records", "error", err)
+		}
 		if !work.Sleep(ctx, 5*time.Second) {
 			return nil
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"gomodules.xyz/jsonpatch/v2"
@@ -25,6 +26,8 @@ const (
 	requestTime = time.Minute
 	// maxTries of a trigger whose rule fails span about an hour.
 	maxTries = 24
+	// With more than maxWaiting triggers written down, one whose rule fails is not tried again.
+	maxWaiting = 2000
 )
 
 // serveRecord serves a trigger that was written down, and deletes it when nothing is left to do.
@@ -54,12 +57,21 @@ func (t *term) serveRecord(ctx context.Context, name string) error {
 		}
 	}
 	if err != nil {
-		if t.queue.NumRequeues(name) < maxTries {
+		if t.queue.NumRequeues(name) < maxTries && (!record.Confirmed || t.waiting() <= maxWaiting) {
 			return err
 		}
 		work.Dropped.WithLabelValues("trigger").Inc()
 	}
 	return t.remove(ctx, secret)
+}
+
+func (t *term) waiting() (triggers int) {
+	t.records.Each(func(name types.NamespacedName, _ work.Version) {
+		if strings.HasPrefix(name.Name, triggerPrefix) {
+			triggers++
+		}
+	})
+	return triggers
 }
 
 // confirm looks for the request's effect in the cluster. It returns the trigger as it
@@ -80,7 +92,7 @@ func (t *term) confirm(ctx context.Context, record *trigger) (object policy.Obje
 	}
 	if found {
 		object = cluster.ToObject(live)
-		record.Confirmed = record.Confirmed || holds(object, record.Changes)
+		record.Confirmed = record.Confirmed || shows(object, record.Changes)
 	}
 	return object, record.Confirmed && alive, nil
 }

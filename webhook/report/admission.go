@@ -1,13 +1,17 @@
 package report
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"time"
 
+	"gomodules.xyz/jsonpatch/v2"
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/attestgate/attestgate/policy"
@@ -40,6 +44,9 @@ type verdict struct {
 	entries []wgpolicy.Result
 	// judged are the rules whose earlier entries no longer hold.
 	judged []ruleKey
+	// recheck is an update that changed an image, without its objects. Admission looked only at
+	// what changed, so the image rules are run again on the whole object.
+	recheck *policy.Request
 }
 
 // Observe takes note of an admission. It never blocks.
@@ -55,23 +62,39 @@ func (r *Reporter) Observe(a webhook.Admission) {
 		return
 	}
 	v := &verdict{}
-	if request.Operation == admissionv1.Update && request.SubResource == "" {
+	isImageRule := func(key ruleKey) bool { return rules.admitted[key].Type == policy.ImageRule }
+	update := request.Operation == admissionv1.Update
+	if update {
 		v.judged = slices.Concat(rules.onUpdate[request.Kind.Kind], rules.onUpdate["*"])
-		// An image rule has nothing to say about an update that changes no image, and its last word stands.
-		v.judged = slices.DeleteFunc(v.judged, func(key ruleKey) bool { return rules.admitted[key].Type == policy.ImageRule })
+		if slices.ContainsFunc(v.judged, isImageRule) && changesImages(request) {
+			v.recheck = new(*request)
+			v.recheck.Object, v.recheck.OldObject, v.recheck.SubResource = nil, nil, ""
+		}
+		v.judged = slices.DeleteFunc(v.judged, func(key ruleKey) bool { return isImageRule(key) || request.SubResource != "" })
 	}
 	for _, result := range a.Results {
-		unchanged := result.Rule.Type == policy.ImageRule && result.Status == policy.Skip && request.Operation == admissionv1.Update
-		if rules.admitted[ruleKey{result.Rule.Policy.Key(), result.Rule.Name}] != nil && !unchanged {
+		if key := (ruleKey{result.Rule.Policy.Key(), result.Rule.Name}); rules.admitted[key] != nil && !(update && isImageRule(key) && result.Status == policy.Skip) {
 			v.entries = append(v.entries, result.Entry(policy.Admission, time.Now()))
 		}
 	}
-	if owner := work.Reference(request.Object); owner.UID != "" && len(v.entries)+len(v.judged) > 0 {
-		if request.Operation == admissionv1.Update {
+	if owner := work.Reference(request.Object); owner.UID != "" && (len(v.entries)+len(v.judged) > 0 || v.recheck != nil) {
+		if update {
 			v.content = work.Sum(work.Content(request.Object))
 		}
 		r.await(owner, cluster.Resource{GroupVersionResource: request.Resource, Namespaced: owner.Namespace != ""}, v)
 	}
+}
+
+func changesImages(request *policy.Request) bool {
+	if request.OldObject == nil {
+		return true
+	}
+	old, _ := request.OldObject() // without it, everything is new
+	return slices.ContainsFunc(policy.Diff(old, request.Object), func(change jsonpatch.Operation) bool {
+		// A removed list item may have held one.
+		return !strings.HasPrefix(change.Path, "/metadata") && !strings.HasPrefix(change.Path, "/status") &&
+			(change.Operation == "remove" || strings.Contains(strings.ToLower(change.Json()), "image"))
+	})
 }
 
 func (r *Reporter) await(owner corev1.ObjectReference, resource cluster.Resource, v *verdict) {
@@ -86,7 +109,7 @@ func (r *Reporter) await(owner corev1.ObjectReference, resource cluster.Resource
 		p = &pending{owner: owner, resource: resource}
 		r.pending[owner.UID] = p
 	}
-	p.verdicts = append(slices.DeleteFunc(p.verdicts, func(old *verdict) bool { return old.content == v.content }), v)
+	p.verdicts = append(slices.DeleteFunc(p.verdicts, func(old *verdict) bool { return old.content == v.content && old.recheck == nil }), v)
 	if len(p.verdicts) > maxVerdicts {
 		p.verdicts = slices.Delete(p.verdicts, 1, 2) // the first may be the creation
 	}
@@ -127,10 +150,14 @@ func (r *Reporter) writePending(ctx context.Context, reports store, uid types.UI
 	settled := 0
 	if live != nil && live.GetUID() == uid {
 		content := work.Sum(work.Content(live.Object))
+		var recheck *policy.Request
 		for i, v := range verdicts {
-			if v.content == "" || v.content == content {
+			if recheck = cmp.Or(v.recheck, recheck); v.content == "" || v.content == content {
 				stored, settled = append(stored, v), i+1
 			}
+		}
+		if recheck != nil {
+			stored = append(stored, r.recheckImages(ctx, *recheck, live))
 		}
 	} else if apierrors.IsForbidden(err) {
 		// The gate may not look. The garbage collector removes a report whose owner never came.
@@ -160,6 +187,22 @@ func (r *Reporter) writePending(ctx context.Context, reports store, uid types.UI
 	}
 	delete(r.pending, uid)
 	return nil
+}
+
+// recheckImages judges all of an object's images by the admission-only rules.
+func (r *Reporter) recheckImages(ctx context.Context, request policy.Request, live *unstructured.Unstructured) *verdict {
+	v, set := &verdict{content: string(live.GetUID())}, r.Policies.Current().Set
+	rules := r.rules(set)
+	request.Object = cluster.ToObject(live)
+	for _, key := range slices.Concat(rules.onUpdate[request.Kind.Kind], rules.onUpdate["*"]) {
+		if rule := rules.admitted[key]; rule.Type == policy.ImageRule {
+			v.judged = append(v.judged, key)
+			for _, result := range r.Engine.Validate(ctx, set.Only(rule), &request) {
+				v.entries = append(v.entries, result.Entry(policy.Admission, time.Now()))
+			}
+		}
+	}
+	return v
 }
 
 // over returns entries after the verdict. Of two for one rule, the store keeps the first.

@@ -128,7 +128,7 @@ func (s *scanner) objects(ctx context.Context, k *kind, key subject) (objects []
 	var object *unstructured.Unstructured
 	if value, ok := s.listed.LoadAndDelete(key); ok {
 		listed := value.(listedObject)
-		listed.taken <- struct{}{}
+		<-listed.window
 		object = listed.object
 	}
 	if k == nil {

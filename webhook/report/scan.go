@@ -12,9 +12,7 @@ import (
 
 	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -28,8 +26,6 @@ const (
 	// A scan starts when the policies have been left alone for quietTime, or after maxQuietTries of it,
 	// so that applying a folder of them writes each report once.
 	quietTime, maxQuietTries = 500 * time.Millisecond, 10
-	// retryScanAfter is the wait after a list has failed.
-	retryScanAfter = 15 * time.Second
 )
 
 // subject is an object that has a report or may need one.
@@ -44,7 +40,7 @@ type kind struct {
 	// scanned are the versions to scan it in. It is watched as resource even without any, for deletions.
 	resource cluster.Resource
 	scanned  []cluster.Resource
-	watcher  *work.Watcher
+	*follower
 }
 
 // plan is what the scanner works to. Its policies change only together with its kinds.
@@ -61,16 +57,11 @@ type scanner struct {
 	queue    *work.Queue[subject]
 	registry *rate.Limiter
 	plan     atomic.Pointer[plan]
-	// listed holds a listedObject for each subject of the page in hand.
+	// listed holds a listedObject for each subject that a list has queued.
 	listed sync.Map
 
 	mu      sync.Mutex
 	reports map[types.UID]known
-}
-
-type listedObject struct {
-	object *unstructured.Unstructured
-	taken  chan<- struct{}
 }
 
 // Scan keeps the reports of all existing objects true until ctx ends.
@@ -92,21 +83,21 @@ func (r *Reporter) Scan(ctx context.Context) error {
 	start := sync.OnceFunc(func() { workers.Go(func() { s.queue.Run(ctx, scanWorkers, s.reconcile) }) })
 	defer start()
 
-	for due := time.After(0); ctx.Err() == nil; {
+	interval := time.NewTicker(r.Interval)
+	defer interval.Stop()
+	for due := true; ctx.Err() == nil; {
 		kindsChanged, snapshot := r.Cluster.Kinds.Changed(), r.quietPolicies(ctx)
-		changed := s.replan(ctx, snapshot.Set)
-		start()
-		if changed || due == nil {
-			if due = time.After(r.Interval); !s.sweep(ctx) {
-				due = time.After(min(r.Interval, retryScanAfter))
-			}
+		if s.replan(ctx, snapshot.Set) || due {
+			s.rescan()
 		}
+		start()
+		due = false
 		select {
 		case <-ctx.Done():
 		case <-snapshot.Stale:
 		case <-kindsChanged:
-		case <-due:
-			due = nil
+		case <-interval.C:
+			due = true
 		}
 	}
 	return nil
@@ -169,62 +160,18 @@ func (s *scanner) replan(ctx context.Context, set *policy.Set) bool {
 	}
 	for name, k := range old.kinds {
 		if kept := next.kinds[name]; kept != nil && kept.resource.GroupVersionResource == k.resource.GroupVersionResource {
-			kept.watcher = k.watcher
+			kept.follower = k.follower
 		} else {
-			k.watcher.Stop()
+			k.stop()
 		}
 	}
 	for name, k := range next.kinds {
-		if k.watcher == nil {
-			k.watcher = work.Watch(ctx, s.Cluster, k.resource.GroupVersionResource, "", "", func(change work.Change) {
-				if !change.Initial {
-					s.queue.AddAfter(subject{name, change.NamespacedName, change.UID}, settleTime)
-				}
-			})
-			k.watcher.Wait()
+		if k.follower == nil {
+			k.follower = s.follow(ctx, name, k.resource)
 		}
 	}
 	s.plan.Store(next)
-	return old.set != set || !maps.EqualFunc(old.kinds, next.kinds, func(a, b *kind) bool { return reflect.DeepEqual(a.scanned, b.scanned) })
-}
-
-// sweep takes every object and every report through the queue, and reports whether it could list them all.
-func (s *scanner) sweep(ctx context.Context) (complete bool) {
-	kinds, start, failed := s.plan.Load().kinds, time.Now(), 0
-	for name, k := range kinds {
-		if len(k.scanned) == 0 {
-			continue
-		}
-		err := work.Pages(ctx, work.Client(s.Cluster, k.scanned[0], "").List, "", func(page *unstructured.UnstructuredList) {
-			taken := make(chan struct{}, len(page.Items))
-			for i := range page.Items {
-				object := &page.Items[i]
-				key := subject{name, types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}, object.GetUID()}
-				s.listed.Store(key, listedObject{object, taken})
-				s.queue.Add(key)
-			}
-			// Waiting keeps a change from ever standing behind more than a page.
-			for range page.Items {
-				select {
-				case <-taken:
-				case <-ctx.Done():
-				}
-			}
-		})
-		// The watcher tells of a kind that it may not list, and catches up once it may.
-		if err != nil && !apierrors.IsForbidden(err) {
-			failed++
-		}
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, report := range s.reports {
-		if k := kinds[report.owner.kind]; k == nil || len(k.scanned) == 0 || k.watcher.Get(report.owner.NamespacedName).UID != report.owner.uid {
-			s.queue.Add(report.owner)
-		}
-	}
-	slog.Debug("scanned", "kinds", len(kinds), "failed", failed, "took", time.Since(start).String())
-	return failed == 0
+	return old.set != set || !maps.EqualFunc(old.kinds, next.kinds, func(a, b *kind) bool { return a.follower == b.follower && reflect.DeepEqual(a.scanned, b.scanned) })
 }
 
 // watchNamespaces scans a namespace's objects again when its labels change, since rules select by them.
