@@ -83,6 +83,32 @@ func TestWhatIsNotSynchronizedOrIsOrphanedStays(t *testing.T) {
 	s.hasData(s.configMap("password"), password)
 }
 
+func TestABrokenPolicyDeletesNothing(t *testing.T) {
+	s := newScene(t)
+	gate := s.StartGate(t)
+	rule := copyRule("ServiceAccount", "", "synchronize: true")
+	s.apply(clusterPolicy("copy", "", rule))
+	s.apply(account("a", ""))
+	s.awaitData(s.configMap("for-a"), "map[of:a]")
+	made := s.get(s.configMap("for-a"))
+	gate.Stop()
+	_, err := s.Kubectl(t, "", "delete", "validatingwebhookconfigurations", "--all")
+	harness.Must(t, err)
+	var broken []object
+	harness.Eventually(t, func() (err error) {
+		broken, err = s.TryApply(t, s.text(clusterPolicy("copy", "", strings.Replace(rule, "{{request", "{{((request", 1))))
+		return err
+	})
+	s.StartGate(t)
+	s.WaitFor(t, broken[0], "Ready", "False")
+	time.Sleep(500 * time.Millisecond) // for the new leader's pass
+	s.apply(clusterPolicy("copy", "", strings.Replace(rule, "{of:", "{from:", 1)))
+	s.awaitData(made, "map[from:a]")
+	if s.get(made).GetUID() != made.GetUID() {
+		t.Error("the object was replaced")
+	}
+}
+
 func TestClonesFollowTheirSources(t *testing.T) {
 	s := newScene(t)
 	s.apply(crd("Counter"))

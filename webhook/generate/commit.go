@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"maps"
 	"reflect"
+	"time"
 
 	admissionv1 "k8s.io/api/admission/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -43,7 +44,7 @@ func (g *Generator) Commit(ctx context.Context, a webhook.Admission) error {
 	if record.Tasks == nil {
 		return nil
 	}
-	record.Roles = probe.roles
+	record.Roles, record.At = probe.roles, time.Now()
 	name, err := record.describe(a.Request, readsOld)
 	if name != "" {
 		// A request that is sent again, or through a second webhook, has the same name.
@@ -142,13 +143,13 @@ func shows(value, patch any) bool {
 	if !isMap {
 		return reflect.DeepEqual(value, patch)
 	}
-	object, _ := value.(policy.Object)
+	object, isMap := value.(policy.Object)
 	for key, member := range members {
-		if shows(object[key], member) {
+		if isMap && shows(object[key], member) {
 			return true
 		}
 	}
-	return len(members) == 0 && object != nil
+	return isMap && len(members) == 0
 }
 
 // probe lets match and preconditions run during admission, and refuses the reads that would delay it.

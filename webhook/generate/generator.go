@@ -50,11 +50,14 @@ type Generator struct {
 	rules func(*policy.Set) map[ruleName]*rule
 	// inherited are the policies that were there when the process started.
 	inherited sets.Set[string]
+	// sparing holds the rules last seen to leave their objects behind, which may go before each binding has noted that.
+	sparing sync.Map
 }
 
 // New returns a Generator, which starts nothing.
 func New(options Options) *Generator {
-	g := &Generator{Options: options, rules: work.PerSet(indexRules), inherited: sets.New[string]()}
+	g := &Generator{Options: options, inherited: sets.New[string]()}
+	g.rules = work.PerSet(g.indexRules)
 	for name := range g.current() {
 		g.inherited.Insert(name.Policy)
 	}
@@ -74,7 +77,7 @@ type rule struct {
 	text string
 }
 
-func indexRules(set *policy.Set) map[ruleName]*rule {
+func (g *Generator) indexRules(set *policy.Set) map[ruleName]*rule {
 	rules := map[ruleName]*rule{}
 	for _, p := range set.Policies() {
 		for _, r := range p.Rules {
@@ -82,6 +85,11 @@ func indexRules(set *policy.Set) map[ruleName]*rule {
 				text, _ := json.Marshal(r.Spec)
 				name := ruleName{p.Key(), r.Name}
 				rules[name] = &rule{r, name, set.Only(r), string(text)}
+				if r.Type == policy.GenerateRule && (r.Spec.Generate.OrphanDownstreamOnPolicyDelete || !r.Spec.Generate.Synchronize) {
+					g.sparing.Store(name, true)
+				} else {
+					g.sparing.Delete(name)
+				}
 			}
 		}
 	}
@@ -123,10 +131,8 @@ func (g *Generator) Run(ctx context.Context) error {
 	}
 	t.inputs = newInputs(ctx, g.Cluster, func(record string) { t.queue.AddAfter(record, wakeDelay) })
 	t.records = work.Watch(ctx, g.Cluster, secrets, g.Namespace, recordLabel, func(change work.Change) {
-		// A trigger that is rewritten with what is left of it keeps its place in the back-off.
-		if t.queue.NumRequeues(change.Name) == 0 || !strings.HasPrefix(change.Name, triggerPrefix) {
-			t.queue.Add(change.Name)
-		}
+		t.queue.Forget(change.Name) // a request that is sent again starts afresh
+		t.queue.Add(change.Name)
 	})
 	t.records.Wait()
 	var running sync.WaitGroup

@@ -47,11 +47,11 @@ func (v *view) wanted(result policy.Result) (all []wanted) {
 				w.object.SetNamespace("")
 			}
 		}
-		w.ObjectReference, w.Orphan = work.Reference(w.object.Object), v.rule.Spec.Generate.OrphanDownstreamOnPolicyDelete
+		w.ObjectReference = work.Reference(w.object.Object)
 		w.UID = ""
 		set := v.rule.labels(v.cause.Trigger)
 		if generated.Source != nil {
-			w.Source, w.Orphan = work.Reference(generated.Source), true
+			w.Source = work.Reference(generated.Source)
 			maps.Copy(set, referenceLabels("source-", w.Source))
 			set[labelPrefix+"clone-source"] = ""
 			for key, value := range v.sources[w.Source.UID].Object {

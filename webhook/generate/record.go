@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"log/slog"
+	"time"
 
 	admissionv1 "k8s.io/api/admission/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -69,6 +70,7 @@ func (c *cause) request(object policy.Object) *policy.Request {
 type trigger struct {
 	cause
 	Tasks []task
+	At    time.Time `json:",omitzero"`
 	// Changes is the merge patch that an update would make. Confirmed is set once the request is known to have taken effect.
 	Changes   policy.Object `json:",omitempty"`
 	Confirmed bool          `json:",omitempty"`
@@ -89,6 +91,8 @@ type binding struct {
 	cause
 	ruleName
 	Objects []made
+	// Orphan leaves the objects in place when the rule goes, as clones always are.
+	Orphan bool `json:",omitempty"`
 	// Inputs is the Sum of all that the objects were last made from.
 	Inputs string `json:",omitempty"`
 }
@@ -96,9 +100,8 @@ type binding struct {
 // made is one object of a binding. It has a UID once it is the gate's.
 type made struct {
 	corev1.ObjectReference
-	// Source is what it is a clone of. Orphan leaves it in place when the rule goes.
+	// Source is what it is a clone of.
 	Source corev1.ObjectReference `json:",omitzero"`
-	Orphan bool                   `json:",omitempty"`
 	// Want is the Sum of what was last written, Have that of what was stored, and Annotations are the rule's.
 	Want, Have  string   `json:",omitempty"`
 	Annotations []string `json:",omitempty"`

@@ -37,7 +37,7 @@ func (t *term) serveRecord(ctx context.Context, name string) error {
 	if err != nil || secret.UID == "" {
 		return err
 	}
-	young := time.Since(secret.CreationTimestamp.Time) < requestTime
+	young := time.Since(record.At) < requestTime
 	object, current, err := t.confirm(ctx, &record)
 	if err == nil && !record.Confirmed && young {
 		return work.ErrLater
@@ -112,7 +112,9 @@ func (t *term) serve(ctx context.Context, record *trigger, object policy.Object)
 			apply = t.mutate
 		}
 		if passed, err := apply(ctx, r, &k, &record.cause, object); err != nil {
-			t.Failed(r.Rule, record.Trigger, err)
+			if !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
+				t.Failed(r.Rule, record.Trigger, err)
+			}
 			left, errs = append(left, k), errors.Join(errs, fmt.Errorf("%s/%s: %w", k.Policy, k.Rule, err))
 		} else if passed {
 			applied = r
@@ -182,7 +184,7 @@ func (t *term) generate(ctx context.Context, r *rule, k *task, c *cause, object 
 		return passed, errs
 	}
 
-	b := binding{cause: *c, ruleName: r.name}
+	b := binding{cause: *c, ruleName: r.name, Orphan: r.Spec.Generate.OrphanDownstreamOnPolicyDelete}
 	var old binding
 	secret, err := t.load(ctx, bindingPrefix+work.Sum(r.name, c.Trigger.UID), &old)
 	if err != nil {

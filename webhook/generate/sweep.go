@@ -118,7 +118,9 @@ func (s *sweep) run(ctx context.Context) (errs error) {
 	for _, resource := range resources {
 		err := work.Pages(ctx, work.Client(s.Cluster, resource, s.rules[0].Policy.Namespace).List, "", func(page *unstructured.UnstructuredList) {
 			for i := range page.Items {
-				errs = errors.Join(errs, s.visit(ctx, resource, &page.Items[i]))
+				errs = errors.Join(errs, work.Guarded(ctx, &page.Items[i], func(ctx context.Context, live *unstructured.Unstructured) error {
+					return s.visit(ctx, resource, live)
+				}))
 			}
 		})
 		errs = errors.Join(errs, err)
@@ -159,6 +161,8 @@ func (s *sweep) visit(ctx context.Context, resource cluster.Resource, live *unst
 	if s.serve(ctx, &record, object) == nil {
 		return nil
 	}
-	// What failed is tried again like any other trigger.
+	// What failed is tried again like any other trigger, also if it used up its time.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	defer cancel()
 	return client.IgnoreAlreadyExists(s.save(ctx, s.newSecret(triggerPrefix+work.Sum(record.Trigger, record.Tasks)), record))
 }

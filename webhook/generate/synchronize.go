@@ -42,8 +42,10 @@ func (t *term) synchronize(ctx context.Context, name string) error {
 		if sure, err := t.isCurrent(ctx, snapshot, b.Policy); !sure {
 			return err
 		}
-		return release(func(m made) bool { return r == nil && !m.Orphan })
+		_, spared := t.sparing.Load(b.ruleName)
+		return release(func(m made) bool { return r == nil && !spared && !b.Orphan && m.Source.Name == "" })
 	}
+	b.Orphan = r.Spec.Generate.OrphanDownstreamOnPolicyDelete
 
 	v := t.newView(r, &b.cause)
 	v.follow = follow
@@ -62,7 +64,7 @@ func (t *term) synchronize(ctx context.Context, name string) error {
 	case "":
 		return release(func(made) bool { return true })
 	case policy.Skip:
-		return nil // preconditions decide when to generate, never when to delete
+		// Preconditions decide when to generate, never when to delete.
 	case policy.Error:
 		t.Failed(r.Rule, b.Trigger, errorOf(result))
 		err = t.prune(ctx, b, func(m made) bool {
@@ -168,7 +170,7 @@ func (b *binding) entry(m made) *made {
 		i, b.Objects = len(b.Objects), append(b.Objects, m)
 	}
 	entry := &b.Objects[i]
-	entry.APIVersion, entry.Source, entry.Orphan = m.APIVersion, m.Source, m.Orphan
+	entry.APIVersion, entry.Source = m.APIVersion, m.Source
 	return entry
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -71,10 +72,10 @@ func (v *view) resource(named corev1.ObjectReference, watchable bool) (cluster.R
 
 // clones reports whether the rule may copy objects of a kind.
 func (v *view) clones(kind string) bool {
-	return slices.ContainsFunc(v.rule.Access, func(a policy.Access) bool { return a.Source && (a.Kind.Kind == kind || !isKind(a.Kind.Kind)) })
+	return slices.ContainsFunc(v.rule.Access, func(a policy.Access) bool {
+		return a.Source && (a.Kind.Kind == kind || strings.Contains(a.Kind.Kind, "{{"))
+	})
 }
-
-func isKind(written string) bool { return written != "" && written[0] != '{' }
 
 func (v *view) note(object *unstructured.Unstructured) policy.Object {
 	if v.clones(object.GetKind()) {

@@ -97,7 +97,7 @@ func (e *events) admission(a webhook.Admission) {
 
 // tell never blocks. It reports whether the source is within its rate.
 func (e *events) tell(source string, v violation) bool {
-	if _, told := e.told.Peek(v); told {
+	if _, told := e.told.Peek(v); told || v.object.Kind == "Event" { // each event would get another
 		return true
 	}
 	if e.limiters[source].Allow() {

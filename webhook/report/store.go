@@ -45,6 +45,9 @@ type stored struct {
 // merge gives an object's report the entries that edit makes of its present ones. It writes only
 // on a change, and deletes a report left empty. absent saves the read if there is probably no report.
 func (s store) merge(ctx context.Context, owner corev1.ObjectReference, absent bool, edit func([]wgpolicy.Result) []wgpolicy.Result) (after stored, err error) {
+	if owner.GroupVersionKind().Group == policyReports.Group {
+		return stored{}, nil // each report would get another
+	}
 	raced := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
 	err = retry.OnError(retry.DefaultRetry, raced, func() error {
 		after, err = s.mergeOnce(ctx, owner, absent, edit)

@@ -67,7 +67,7 @@ func (q *Queue[K]) Run(ctx context.Context, workers int, handle func(context.Con
 		running.Go(func() {
 			for key, closed := q.Get(); !closed && ctx.Err() == nil; key, closed = q.Get() {
 				waiting.Set(float64(q.Len()))
-				if err := guarded(ctx, key, handle); err == nil {
+				if err := Guarded(ctx, key, handle); err == nil {
 					q.Forget(key)
 				} else if q.AddRateLimited(key); ctx.Err() == nil && !errors.Is(err, ErrLater) && !apierrors.IsConflict(err) {
 					failed.Inc()
@@ -80,8 +80,8 @@ func (q *Queue[K]) Run(ctx context.Context, workers int, handle func(context.Con
 	running.Wait()
 }
 
-// guarded keeps one bad item from ending the process, and admission with it.
-func guarded[K any](ctx context.Context, key K, handle func(context.Context, K) error) (err error) {
+// Guarded keeps one item from stalling a worker, or from ending the process and admission with it.
+func Guarded[K any](ctx context.Context, key K, handle func(context.Context, K) error) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, itemTimeout)
 	defer cancel()
 	defer func() {
