@@ -46,7 +46,7 @@ func TestG30_AViolatorOfThePlatformIsReportedAndLeftRunning(t *testing.T) {
 	s.apply(policies...)
 	// Neither the unsigned image nor the past expiry shows: those policies judge admissions only.
 	s.awaitResults(web, "no-embedded-credentials=pass registry-only-images=pass requests-and-limits=fail")
-	s.awaitResults(expired, "app-required-fields=fail registry-only-images=pass")
+	s.awaitResults(expired, "app-required-fields=fail registry-only-apps=pass")
 	s.awaitEvent(web, "Resource Passed: policy requests-and-limits/autogen-declared fail: validation error")
 	if s.field(web, "metadata", "resourceVersion") != web.GetResourceVersion() {
 		t.Error("the violator was changed")
