@@ -154,3 +154,15 @@ spec:
   selector:
     matchLabels: {{- include "selector" . | nindent 6 }}
 {{- end }}
+{{- if hasPrefix "system-" .Values.priorityClassName }}
+---
+# GKE admits a Pod of a system priority class only where a quota covers it.
+apiVersion: v1
+kind: ResourceQuota
+{{ include "metadata" (list . "attestgate") }}
+spec:
+  hard: {pods: "100"}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [{{ .Values.priorityClassName }}]}
+{{- end }}
