@@ -62,6 +62,16 @@ func TestG16_AChangedKeyTakesEffectAndSecretsAreReadByName(t *testing.T) {
 	harness.Eventually(t, func() error { return harness.Refused(askPod(t, c, g.namespace, "web", image), "release-key") })
 }
 
+func TestG29_TheGatesOwnPullSecretOpensAPrivateRegistry(t *testing.T) {
+	g := startGated(t, "--image-pull-secrets", "login")
+	g.registry = harness.NewRegistry(t, verifytest.RegistryOptions{Username: "gate", Password: "made-up"})
+	image := byTag(g.release("web:v1"))
+	harness.Must(t, harness.Refused(askPod(t, g.Cluster, g.namespace, "web", image), ": could not check"))
+	g.Apply(t, fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {namespace: attestgate, name: login},
+  type: kubernetes.io/dockerconfigjson, stringData: {.dockerconfigjson: %q}}`, g.registry.DockerConfig()))
+	harness.Eventually(t, func() error { return askPod(t, g.Cluster, g.namespace, "web", image) })
+}
+
 func TestG30_OldWorkloadsCanBeWoundDown(t *testing.T) {
 	c := harness.Shared(t)
 	g := startGatedIn(t, c)

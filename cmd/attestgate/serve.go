@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"regexp"
+	"runtime"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -59,6 +60,9 @@ func newServeCommand() *cobra.Command {
 				host, _, _ := net.SplitHostPort(options.Listen)
 				options.MetricsListen = net.JoinHostPort(host, "8000")
 			}
+			if options.PprofListen == "" {
+				runtime.MemProfileRate = 0 // nobody can read the samples
+			}
 			return server.Run(cmd.Context(), options)
 		},
 	}
@@ -80,6 +84,7 @@ func newServeCommand() *cobra.Command {
 	flags.StringSliceVar(&options.ExceptionNamespaces, "exception-namespace", nil, "`namespace` whose PolicyExceptions count, or * for all (default none)")
 	flags.BoolVar(&options.AdmissionOnly, "admission-only", false, "write no status, report or generated object, as while Kyverno still runs")
 	flags.BoolVar(&options.PinPodsOnly, "pin-pods-only", false, "verify controllers but leave them as submitted, so that GitOps tools see no drift")
+	flags.StringSliceVar(&options.PullSecrets, "image-pull-secrets", nil, "`names` of pull Secrets in the gate's namespace, for every ClusterPolicy")
 	flags.DurationVar(&options.ShutdownDelay, "shutdown-delay", 5*time.Second, "keep taking requests this long after being told to stop")
 	flags.StringVar(&options.MetricsListen, "metrics-listen", "", "`address` of metrics and health, or \"\" for none (default port 8000 of --listen's host)")
 	flags.StringVar(&options.PprofListen, "pprof-listen", "", "`address` of Go's profiler (default none)")

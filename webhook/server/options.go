@@ -43,6 +43,8 @@ type Options struct {
 	// AdmissionOnly writes no status, report or generated object.
 	AdmissionOnly bool
 	PinPodsOnly   bool
+	// PullSecrets names Secrets in Namespace that every ClusterPolicy signs in to registries with.
+	PullSecrets []string
 
 	// An empty MetricsListen, PprofListen or OTLPEndpoint turns that part off.
 	Listen, MetricsListen, PprofListen, OTLPEndpoint string

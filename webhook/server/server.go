@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,8 +30,12 @@ import (
 	"github.com/attestgate/attestgate/webhook/install"
 )
 
-// drainTime lets the slowest admission finish.
-const drainTime = 20 * time.Second
+const (
+	// settleTime is ample for a replica to have loaded and installed everything.
+	settleTime = 10 * time.Second
+	// drainTime lets the slowest admission finish.
+	drainTime = 20 * time.Second
+)
 
 // gate is the parts of a running replica.
 type gate struct {
@@ -74,6 +79,9 @@ func Run(ctx context.Context, options Options) error {
 	}
 	slog.Info("serving", "address", listener.Addr().String(), "policies", len(g.policies.Current().Set.Policies()))
 
+	// Loading leaves garbage that an idle process would otherwise hold for minutes.
+	defer time.AfterFunc(settleTime, debug.FreeOSMemory).Stop()
+
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return g.manager.Start(serving) })
 	group.Go(func() error { return g.campaign(ctx, listener.Addr().String()) })
@@ -112,7 +120,7 @@ func (g *gate) load(ctx context.Context, host string) (err error) {
 	if g.cluster, err = cluster.New(ctx, g.Config, g.Verify.Registry.Fence); err != nil {
 		return err
 	}
-	g.engine = &policy.Engine{Cluster: g.cluster, Verifier: verifier, Namespace: g.Namespace, PinPodsOnly: g.PinPodsOnly}
+	g.engine = &policy.Engine{Cluster: g.cluster, Verifier: verifier, Namespace: g.Namespace, PinPodsOnly: g.PinPodsOnly, PullSecrets: g.PullSecrets}
 
 	var loading sync.WaitGroup
 	var policiesErr error
