@@ -137,6 +137,8 @@ func (c *compiler) addRule(source any, origin string, path *field.Path) {
 	case "verifyImages":
 		c.imageRule(rule, path.Child("verifyImages"))
 	}
+	// A pattern or a patch reaches them only by name.
+	c.policy.managedFields = c.policy.managedFields || c.variables.managedFields || !rule.derived() && strings.Contains(tree.Text(source), managedFields)
 	rule.ReadsUser = c.variables.user || rule.match.ReadsUser() || rule.exclude.ReadsUser()
 	if rule.ReadsUser && c.policy.Background && rule.Type != MutateExistingRule {
 		c.forbid(path, "reads who sent the request, which a scan cannot know: set spec.background to false")

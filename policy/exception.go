@@ -18,11 +18,12 @@ type Exception struct {
 	Namespace, Name string
 
 	// rules holds patterns of rule names by policy key.
-	rules       map[string][]string
-	match       *match.Block
-	conditions  *cond.Conditions
-	background  bool
-	podSecurity []api.PodSecurityExclusion
+	rules         map[string][]string
+	match         *match.Block
+	conditions    *cond.Conditions
+	background    bool
+	managedFields bool
+	podSecurity   []api.PodSecurityExclusion
 }
 
 // CompileException checks a PolicyException. Its error names each faulty field.
@@ -47,6 +48,7 @@ func CompileException(written *api.PolicyException) (*Exception, error) {
 	}
 	if spec.Conditions != nil {
 		e.conditions = c.conditionTree(c.tree(spec.Conditions, path), path.Child("conditions"))
+		e.managedFields = c.variables.managedFields
 	}
 	for i, exclusion := range spec.PodSecurity {
 		c.check(path.Child("podSecurity").Index(i), pss.Validate(exclusion))

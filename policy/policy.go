@@ -37,7 +37,7 @@ type Policy struct {
 	// Warnings are remarks for the author that do not stop the policy from loading.
 	Warnings []string
 
-	applyOne bool
+	applyOne, managedFields bool
 	// matches is nil, or the compiled MatchConditions.
 	matches guard
 }

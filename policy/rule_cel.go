@@ -3,6 +3,7 @@ package policy
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"net/http"
 	"path"
 
@@ -38,6 +39,7 @@ func (c *compiler) celGuard(conditions []v1.MatchCondition, path *field.Path) gu
 
 func (c *compiler) celProgram(spec cel.Spec, path *field.Path) *cel.Program {
 	program, err := cel.Compile(spec)
+	c.policy.managedFields = c.policy.managedFields || celReadsManagedFields(fmt.Sprint(spec))
 	if c.check(path, err) && (len(c.policy.Rules) == 0 || !c.policy.Rules[len(c.policy.Rules)-1].derived()) {
 		for _, warning := range program.Warnings {
 			c.policy.Warnings = append(c.policy.Warnings, path.String()+": "+warning)

@@ -8,9 +8,10 @@ import (
 
 // Set is an immutable collection of policies, indexed by kind. Rules run in the order given.
 type Set struct {
-	policies   []*Policy
-	byType     [MutateExistingRule + 1]ruleIndex
-	exceptions map[*Rule][]*Exception
+	policies      []*Policy
+	byType        [MutateExistingRule + 1]ruleIndex
+	exceptions    map[*Rule][]*Exception
+	managedFields bool
 }
 
 // ruleIndex finds the rules of one type that may select a kind.
@@ -25,11 +26,13 @@ func NewSet(policies []*Policy, exceptions []*Exception) *Set {
 	s := &Set{policies: slices.Clone(policies), exceptions: map[*Rule][]*Exception{}}
 	byPolicy := map[string][]*Exception{}
 	for _, e := range exceptions {
+		s.managedFields = s.managedFields || e.managedFields
 		for key := range e.rules {
 			byPolicy[key] = append(byPolicy[key], e)
 		}
 	}
 	for _, p := range policies {
+		s.managedFields = s.managedFields || p.managedFields
 		for _, rule := range p.Rules {
 			s.byType[rule.Type].add(rule)
 			for _, e := range byPolicy[p.Key()] {

@@ -27,6 +27,7 @@ type variableUse struct {
 	loops   int
 	// user, object and change say that the rule reads the sender, the object, and the operation or old object.
 	user, object, change bool
+	managedFields        bool
 }
 
 // visitable is anything compiled that holds expressions.
@@ -41,6 +42,7 @@ func (c *compiler) reads(path *field.Path, compiled visitable) {
 
 func (c *compiler) readsOne(path *field.Path, e *template.Expression) {
 	use, paths, known := &c.variables, e.Paths(), false
+	use.managedFields = use.managedFields || expressionReadsManagedFields(e)
 	for _, read := range paths {
 		read = append(slices.Clip(read), "", "")
 		root, name := read[0], read[1]

@@ -58,7 +58,7 @@ func BenchmarkDenial(b *testing.B) {
 }
 
 func benchmark(b *testing.B, f *fixture, manifest, want string, paths ...string) {
-	f.ReadsManagedFields, f.Log = func() bool { return false }, slog.New(slog.NewJSONHandler(io.Discard, nil))
+	f.Log = slog.New(slog.NewJSONHandler(io.Discard, nil))
 	request := webhooktest.NewRequest(manifest)
 	webhooktest.Admit(f, request)
 	review := webhooktest.Encode(request)

@@ -33,8 +33,6 @@ type Handler struct {
 	// Prepare, if set, completes a request with what only the cluster knows.
 	// routedBy is what the API server found true of the request's namespace.
 	Prepare func(ctx context.Context, request *policy.Request, routedBy labels.Selector) context.Context
-	// ReadsManagedFields, if set, lets half of a typical object go undecoded by returning false.
-	ReadsManagedFields func() bool
 	// Commit, if set, is called before a request that is not a dry run is finally allowed. An error refuses it.
 	Commit func(context.Context, Admission) error
 	// Observe, if set, is told of each answer that was not a dry run. It must not block.
@@ -65,7 +63,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := withDeadline(r)
 	defer cancel()
 	set := h.Policies()
-	serveReview(ctx, w, r, h.ReadsManagedFields == nil || h.ReadsManagedFields(), func(request *policy.Request) (response, error) {
+	serveReview(ctx, w, r, set.ReadsManagedFields(), func(request *policy.Request) (response, error) {
 		if h.Prepare != nil {
 			ctx = h.Prepare(ctx, request, routedBy)
 		}

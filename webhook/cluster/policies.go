@@ -1,10 +1,8 @@
 package cluster
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -26,10 +24,9 @@ import (
 
 // Policies follows the cluster's policies and exceptions, compiling each when it changes.
 type Policies struct {
-	policies      []*Mirror[Stored]
-	exceptions    []*Mirror[storedException]
-	snapshot      atomic.Pointer[Snapshot]
-	managedFields atomic.Bool
+	policies   []*Mirror[Stored]
+	exceptions []*Mirror[storedException]
+	snapshot   atomic.Pointer[Snapshot]
 }
 
 // Snapshot is the policies at one moment. A policy that did not change is the same
@@ -68,14 +65,14 @@ func (c *Cluster) WatchPolicies(ctx context.Context, exceptionNamespaces []strin
 	poke, poked := newSignal()
 	var loads []func(context.Context) error
 	for _, source := range []Source{{Resource: api.ClusterPolicies}, {Resource: api.Policies}} {
-		mirror := Watch(ctx, c, source, p.keepPolicy, poke)
+		mirror := Watch(ctx, c, source, keepPolicy, poke)
 		p.policies, loads = append(p.policies, mirror), append(loads, mirror.Wait)
 	}
 	if slices.Contains(exceptionNamespaces, "*") {
 		exceptionNamespaces = []string{metav1.NamespaceAll}
 	}
 	for _, namespace := range exceptionNamespaces {
-		mirror := Watch(ctx, c, Source{Resource: api.PolicyExceptions, Namespace: namespace}, p.keepException, poke)
+		mirror := Watch(ctx, c, Source{Resource: api.PolicyExceptions, Namespace: namespace}, keepException, poke)
 		p.exceptions, loads = append(p.exceptions, mirror), append(loads, mirror.Wait)
 	}
 	for _, wait := range loads {
@@ -111,9 +108,6 @@ func (p *Policies) Stored() (stored []Stored) {
 	return stored
 }
 
-// ReadsManagedFields reports whether any policy or exception so far has named managedFields.
-func (p *Policies) ReadsManagedFields() bool { return p.managedFields.Load() }
-
 func (p *Policies) publish() {
 	var policies []*policy.Policy
 	for _, stored := range p.Stored() {
@@ -141,12 +135,11 @@ func (p *Policies) publish() {
 	}
 }
 
-func (p *Policies) keepPolicy(object *unstructured.Unstructured, stored Stored) Stored {
+func keepPolicy(object *unstructured.Unstructured, stored Stored) Stored {
 	annotations := object.GetAnnotations()
 	delete(annotations, corev1.LastAppliedConfigAnnotation)
 	if stored.UID != object.GetUID() || stored.Generation != object.GetGeneration() || !maps.Equal(stored.annotations, annotations) {
 		object.SetAnnotations(annotations)
-		p.noteManagedFields(object)
 		stored = Stored{UID: object.GetUID(), Generation: object.GetGeneration(), annotations: annotations}
 		if stored.Policy, stored.Err = CompilePolicy(object.Object); stored.Err != nil {
 			slog.Error("a stored policy does not compile, and fails what it matches", "policy", stored.Policy.Key(), "error", stored.Err)
@@ -161,20 +154,13 @@ func (p *Policies) keepPolicy(object *unstructured.Unstructured, stored Stored) 
 	return stored
 }
 
-func (p *Policies) keepException(object *unstructured.Unstructured, stored storedException) storedException {
+func keepException(object *unstructured.Unstructured, stored storedException) storedException {
 	if stored.version == object.GetResourceVersion() {
 		return stored
 	}
-	p.noteManagedFields(object)
 	exception, err := CompileException(object.Object)
 	if err != nil {
 		slog.Error("a stored exception does not compile, and excuses nothing", "exception", keyOf(object).String(), "error", err)
 	}
 	return storedException{exception: exception, version: object.GetResourceVersion()}
-}
-
-func (p *Policies) noteManagedFields(object *unstructured.Unstructured) {
-	if text, _ := json.Marshal(object.Object["spec"]); bytes.Contains(text, []byte("managedFields")) {
-		p.managedFields.Store(true)
-	}
 }

@@ -137,13 +137,12 @@ func (g *gate) load(ctx context.Context, host string) (err error) {
 
 func (g *gate) addWebhookServer(ctx context.Context, listener net.Listener) error {
 	admissions, err := g.traced(ctx, &webhook.Handler{
-		Engine:             g.engine,
-		Policies:           func() *policy.Set { return g.policies.Current().Set },
-		Prepare:            g.cluster.Prepare,
-		ReadsManagedFields: g.policies.ReadsManagedFields,
-		Commit:             g.background.commit,
-		Observe:            g.background.observe,
-		Log:                slog.Default(),
+		Engine:   g.engine,
+		Policies: func() *policy.Set { return g.policies.Current().Set },
+		Prepare:  g.cluster.Prepare,
+		Commit:   g.background.commit,
+		Observe:  g.background.observe,
+		Log:      slog.Default(),
 	})
 	if err != nil {
 		return err
