@@ -92,8 +92,10 @@ func (b *bench) warmDigest(t *testing.T) {
 func (b *bench) warmTag(t *testing.T) {
 	workloads := b.usingImages(t, byTag)
 	b.steadyCPU(t, b.provenancePolicy(), workloads, *steadyTime)
+	several := slices.DeleteFunc(slices.Clone(workloads), func(w *workload) bool { return len(w.pinned) < 2 })
 	for _, g := range b.gates {
 		b.figures.add(t, "solo ms", g.who, median(latencies(g.checkedPass(t, workloads[:21], 1))))
+		b.figures.add(t, "solo ms, 2 or more images", g.who, median(latencies(g.checkedPass(t, several[:11], 1))))
 	}
 }
 

@@ -75,7 +75,8 @@ func (b *bench) verify(t *testing.T) {
 			}
 		}
 		least := timeCommand(t, size.runs, 0, *floorPath, append([]string{"fetch"}, tags...)...)
-		for figure, values := range map[string][]float64{"ms": append(wall, least.wallMillis), "CPU ms": append(cpu, least.cpuMillis)} {
+		for i, values := range [][]float64{append(wall, least.wallMillis), append(cpu, least.cpuMillis)} {
+			figure := []string{"ms", "CPU ms"}[i]
 			b.figures.add(t, size.name+figure, ours, values[0])
 			b.figures.add(t, size.name+figure, floor, values[len(commands)])
 			if len(commands) > 1 {

@@ -91,6 +91,8 @@ func TestBench(t *testing.T) {
 		{"memory", b.memory},
 		{"flood", b.flood}, {"stall", b.stall}, {"throttle", b.throttle}, {"many-images", b.manyImages}, {"large-pods", b.largePods},
 		{"verify", b.verify}, {"apply", b.apply}, {"test", b.test},
+		{"update", b.update}, {"stored", b.stored}, {"cel", b.cel}, {"pod-security-rule", b.podSecurityRule}, {"mutate", b.mutate}, {"foreach", b.foreach},
+		{"evidence", b.evidence}, {"sbom", b.sbom}, {"many-policies", b.manyPolicies}, {"many-files", b.manyFiles}, {"library", b.library},
 	} {
 		t.Run(c.name, c.run)
 	}

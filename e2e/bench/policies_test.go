@@ -124,3 +124,41 @@ func (b *bench) badPods() []*workload {
 		refusedPod(b.sign(b.push(), b.signer, verifytest.Legacy, "https://ci.example.com/laptop")),
 	}
 }
+
+var formats = []verifytest.Format{verifytest.Legacy, verifytest.Bundle}
+
+// forbiddingLabel refuses the Pods that have a label with a given value.
+func forbiddingLabel(name, key, value string) object {
+	return clusterPolicy(name, object{"validate": object{
+		"message": "This label is forbidden.", "pattern": object{"metadata": object{"=(labels)": object{"=(" + key + ")": "!" + value}}},
+	}})
+}
+
+// mutations uses each way to change an object: a merge with anchors, a JSON patch and a loop.
+const mutations = `
+apiVersion: kyverno.io/v1
+kind: ClusterPolicy
+metadata: {name: defaults}
+spec:
+  rules:
+  - name: merge
+    match: {any: [{resources: {kinds: [Pod]}}]}
+    mutate:
+      patchStrategicMerge:
+        metadata: {labels: {+(owner): "{{ request.namespace }}"}}
+        spec:
+          +(automountServiceAccountToken): false
+          containers: [{(name): "?*", imagePullPolicy: Always}]
+  - name: patch
+    match: {any: [{resources: {kinds: [Deployment]}}]}
+    mutate:
+      patchesJson6902: '[{"op": "add", "path": "/spec/minReadySeconds", "value": 5}]'
+  - name: loop
+    match: {any: [{resources: {kinds: [Pod]}}]}
+    mutate:
+      foreach:
+      - list: request.object.spec.containers
+        patchStrategicMerge:
+          spec:
+            containers: [{(name): "{{ element.name }}", resources: {limits: {+(cpu): "1"}}}]
+`
