@@ -285,6 +285,8 @@ func adviceFor(closest verify.Mismatch, q verify.Query) string {
 		return "Sign with a transparency log, or do without one: rekor.ignoreTlog in a policy, --insecure-ignore-tlog here."
 	case closest == verify.UnsupportedLogEntry:
 		return "Sign again with cosign 3.1 or later."
+	case closest == verify.NoSCT:
+		return "If your own CA uses no certificate log, say so: ctlog.ignoreSCT in a policy, --insecure-ignore-sct here."
 	case closest == verify.OtherAnnotations:
 		return "Sign again with the annotations: cosign sign -a KEY=VALUE"
 	}

@@ -110,14 +110,6 @@ func (f *registryFlags) options() (opts verify.Options, err error) {
 	return opts, err
 }
 
-func (f *registryFlags) verifier() (*verify.Verifier, error) {
-	opts, err := f.options()
-	if err != nil {
-		return nil, err
-	}
-	return verify.New(opts)
-}
-
 // useCosignTUF shares cosign's TUF cache and the mirror that "cosign initialize" chose.
 // It returns the root.json that was kept for a private mirror, if any.
 func useCosignTUF(opts *verify.TUF) (rootFile string) {

@@ -3,11 +3,20 @@
 package sigstore
 
 import (
+	"crypto/tls"
 	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/sigstore/sigstore/pkg/cryptoutils"
 
 	"github.com/attestgate/attestgate/e2e/harness"
 	"github.com/attestgate/attestgate/verify/verifytest"
@@ -92,5 +101,45 @@ func TestG28_TheGateDoesNotReachLoopbackUnasked(t *testing.T) {
 	harness.Must(t, harness.Refused(admits(t, cluster, harness.Pod(cluster.NewNamespace(t), "app", image)), "could not check", "--allow-network"))
 	if requests := server.Requests(); requests != nil {
 		t.Errorf("reached with %q", requests)
+	}
+}
+
+func TestMutualTLSThroughAProxy(t *testing.T) {
+	server, signer := harness.NewRegistry(t, verifytest.RegistryOptions{}), verifytest.NewKeySigner()
+	signAndAttest(server, "app", signer, verifytest.Legacy)
+	front := httptest.NewUnstartedServer(httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: server.Host}))
+	front.TLS = &tls.Config{ClientAuth: tls.RequireAnyClientCert}
+	front.StartTLS()
+	defer front.Close()
+	// Only this proxy knows where registry.test is.
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		target := must(net.Dial("tcp", front.Listener.Addr().String()))
+		defer target.Close()
+		client, _, _ := http.NewResponseController(w).Hijack()
+		defer client.Close()
+		fmt.Fprint(client, "HTTP/1.1 200 OK\r\n\r\n")
+		go func() { _, _ = io.Copy(client, target) }()
+		_, _ = io.Copy(target, client)
+	}))
+	defer proxy.Close()
+
+	cert := harness.WriteFile(t, "cert.pem", string(must(cryptoutils.MarshalCertificateToPEM(front.Certificate()))))
+	key := harness.WriteFile(t, "key.pem", string(must(cryptoutils.MarshalPrivateKeyToPEM(front.TLS.Certificates[0].PrivateKey))))
+	env := []string{"HTTPS_PROXY=" + proxy.URL, "NO_PROXY=none.test"}
+	args := append([]string{"verify", "registry.test/app:v1", "--registry-cacert", cert, "--registry-server-name", "127.0.0.1"}, keyTrust(t, signer.PublicKey(), false).flags...)
+	if o := run(t, harness.Binary(), env, args...); o.code == 0 {
+		t.Error("let in with no client certificate")
+	}
+	if o := run(t, harness.Binary(), env, append(args, "--registry-client-cert", cert, "--registry-client-key", key)...); o.code != 0 {
+		t.Errorf("%+v", o)
+	}
+}
+
+func TestAKeyInASecret(t *testing.T) {
+	server, signer, cluster := harness.NewRegistry(t, verifytest.RegistryOptions{}), verifytest.NewKeySigner(), harness.Shared(t)
+	image, namespace := signAndAttest(server, "app", signer, verifytest.Bundle), cluster.NewNamespace(t)
+	cluster.Apply(t, fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {namespace: %s, name: key}, stringData: {cosign.pub: %q}}`, namespace, signer.PublicKey()))
+	if o := run(t, harness.Binary(), []string{"KUBECONFIG=" + cluster.Kubeconfig}, "verify", "--insecure-ignore-tlog", "--key", "k8s://"+namespace+"/key", image); o.code != 0 {
+		t.Errorf("%+v", o)
 	}
 }
