@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/policy/offline"
 	"github.com/attestgate/attestgate/webhook/cluster"
 )
@@ -111,9 +112,6 @@ func (a *applyCommand) run(cmd *cobra.Command, policies []string) error {
 	if err != nil {
 		return err
 	}
-	for _, warning := range bundle.Warnings {
-		fmt.Fprintln(cmd.ErrOrStderr(), "Warning:", printable(warning))
-	}
 	run := offline.Run{Policies: bundle.Policies}
 	if run.Engine, err = a.engine(now, nil); err != nil {
 		return err
@@ -135,6 +133,9 @@ func (a *applyCommand) run(cmd *cobra.Command, policies []string) error {
 		return exit
 	}
 
+	for _, warning := range append(bundle.Warnings, misspeltKinds(run.Policies, resources)...) {
+		fmt.Fprintln(cmd.ErrOrStderr(), "Warning:", printable(warning))
+	}
 	var end func()
 	run.Done, end = newProgress(cmd.ErrOrStderr(), len(resources), "resources")
 	outcomes, err := run.Evaluate(ctx, resources)
@@ -152,6 +153,25 @@ func (a *applyCommand) run(cmd *cobra.Command, policies []string) error {
 		return &exitError{code: a.warnExitCode}
 	}
 	return nil
+}
+
+// misspeltKinds warns of resources that escape the rules only by the letter case of their kind.
+func misspeltKinds(policies []*policy.Policy, resources []*offline.Document) (warnings []string) {
+	matched := map[string]string{}
+	for _, p := range policies {
+		for _, rule := range p.Rules {
+			for _, route := range rule.Routes() {
+				matched[strings.ToLower(route.Kind)] = route.Kind
+			}
+		}
+	}
+	for _, d := range resources {
+		kind := offline.Reference(d.Object).Kind
+		if near, ok := matched[strings.ToLower(kind)]; ok && near != kind {
+			warnings = append(warnings, d.Errorf([]string{"kind"}, "the kind is %q, but rules match %q", kind, near).Error())
+		}
+	}
+	return warnings
 }
 
 func (a *applyCommand) checkPaths(policies []string) error {

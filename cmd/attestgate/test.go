@@ -82,9 +82,14 @@ func (t *testCommand) run(cmd *cobra.Command, args []string) error {
 
 	out := bufio.NewWriter(cmd.OutOrStdout())
 	err = t.write(out, reports, newPalette(cmd.OutOrStdout(), t.plain))
-	if t.format == "" || t.format == "markdown" {
+	if t.format == "" {
 		writeTestSummary(out, reports)
 	} else {
+		for _, report := range reports {
+			if report.Err != nil {
+				fmt.Fprint(cmd.ErrOrStderr(), indented("Error: ", report.Err.Error()))
+			}
+		}
 		writeTestSummary(cmd.ErrOrStderr(), reports)
 	}
 	switch err := cmp.Or(err, out.Flush()); {

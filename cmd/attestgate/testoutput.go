@@ -67,7 +67,6 @@ func (t *testCommand) write(w io.Writer, reports []suite.Report, colours palette
 			}
 			fmt.Fprintln(w, "|")
 		}
-		fmt.Fprintln(w)
 	}
 	return nil
 }

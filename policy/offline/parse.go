@@ -26,8 +26,10 @@ import (
 const (
 	// maxFileBytes holds `kubectl get -o json` of 10,000 workloads.
 	maxFileBytes = 256 << 20
-	// maxYAMLBytes bounds one YAML document, whose nodes take 30 times its size.
+	// maxYAMLBytes and maxYAMLMarks bound one YAML document. Each line, colon and
+	// comma may bring a node of 200 bytes; a List of 10,000 workloads has half as many.
 	maxYAMLBytes = 64 << 20
+	maxYAMLMarks = 5_000_000
 	// maxDepth is four times that of the deepest CRD schemas.
 	maxDepth = 256
 	// maxAliasBytes is what aliases may add to a file, beyond four times its size.
@@ -127,6 +129,9 @@ func (s section) roots() ([]*yaml.Node, error) {
 	if len(s.text) > maxYAMLBytes {
 		return nil, fmt.Errorf("the document is larger than %d MiB; split it, or give it as JSON", maxYAMLBytes>>20)
 	}
+	if bytes.Count(s.text, []byte("\n"))+bytes.Count(s.text, []byte(":"))+bytes.Count(s.text, []byte(",")) > maxYAMLMarks {
+		return nil, fmt.Errorf("the document has more than %d lines, colons and commas; split it, or give it as JSON", maxYAMLMarks)
+	}
 	var roots []*yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(s.text)); ; {
 		var document yaml.Node
@@ -147,28 +152,38 @@ func (s section) node(index int) *yaml.Node {
 	return nil
 }
 
-var (
-	yamlProblem  = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
-	tabIndent    = regexp.MustCompile(`^[ -]*\t\s*[^\s#]`)
-	templateLine = regexp.MustCompile(`^\s*\{\{`)
-)
+var yamlProblem = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
 
-// syntaxError restates the parser's complaint with the file's own line. The
-// parser often points at the start of a block, so the usual causes are looked for after it.
+// usualCauses are what people leave in a file, for which the parser's own words are no help.
+var usualCauses = []struct {
+	line  *regexp.Regexp
+	cause string
+}{
+	{regexp.MustCompile(`^[ -]*\t\s*[^\s#]`), "a tab indents this line; YAML needs spaces"},
+	{regexp.MustCompile(`^[ -]*([\w./-]+:)?\x{A0}`), "a no-break space, as copied from a web page, stands for a space"},
+	{regexp.MustCompile("^```"), "a Markdown code fence; remove it"},
+	{regexp.MustCompile(`^\s*\{\{`), "a template's {{; render the chart first"},
+}
+
+// syntaxError restates the parser's complaint with the file's own line. The parser
+// points near the fault, or for a tab at the start of its block.
 func (s section) syntaxError(file string, err error) error {
 	parts := yamlProblem.FindStringSubmatch(err.Error())
 	line, _ := strconv.Atoi(parts[1])
-	line, cause, at := max(line, 1), parts[2], 0
-	aboutTab := strings.Contains(cause, "tab character") || strings.Contains(cause, "cannot start any token")
+	line, at := max(line, 1), 0
 	for text := range bytes.Lines(s.text) {
-		if at++; at >= line && aboutTab && tabIndent.Match(text) {
-			return fmt.Errorf("%s:%d: a tab indents this line; YAML needs spaces", file, s.offset+at)
-		} else if at >= line && at <= line+1 && templateLine.Match(text) {
-			cause += "; if this is a Helm template, render it first"
+		if at++; at < line-1 {
+			continue
+		} else if at > line+1 && !strings.Contains(parts[2], "tab character") {
 			break
 		}
+		for _, usual := range usualCauses {
+			if usual.line.Match(text) {
+				return fmt.Errorf("%s:%d: %s", file, s.offset+at, usual.cause)
+			}
+		}
 	}
-	return fmt.Errorf("%s:%d: %s", file, s.offset+line, cause)
+	return fmt.Errorf("%s:%d: %s", file, s.offset+line, parts[2])
 }
 
 // flatten returns the objects that a document holds: itself, or the items of a List or an array.

@@ -20,6 +20,8 @@ import (
 
 const downloadTimeout = time.Minute
 
+var errTooLarge = fmt.Errorf("the file is larger than %d MiB", maxFileBytes>>20)
+
 // Read loads the documents at each path, in order. A path is a file, a folder
 // (see [Files]), an http or https URL, or - for standard input.
 func Read(ctx context.Context, paths ...string) ([]*Document, error) {
@@ -131,6 +133,9 @@ func ReadFile(ctx context.Context, path string) (name string, data []byte, err e
 	case IsURL(path):
 		name, source, err = download(ctx, path)
 	default:
+		if info, err := os.Stat(path); err == nil && info.Size() > maxFileBytes {
+			return name, nil, fmt.Errorf("%s: %w", name, errTooLarge)
+		}
 		source, err = os.Open(path)
 	}
 	if err == nil {
@@ -138,7 +143,7 @@ func ReadFile(ctx context.Context, path string) (name string, data []byte, err e
 		data, err = io.ReadAll(io.LimitReader(source, maxFileBytes+1))
 	}
 	if len(data) > maxFileBytes {
-		err = fmt.Errorf("the file is larger than %d MiB", maxFileBytes>>20)
+		err = errTooLarge
 	}
 	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathError.Err
