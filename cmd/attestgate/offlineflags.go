@@ -41,13 +41,8 @@ func (f *offlineFlags) register(cmd *cobra.Command, formatShorthand string, form
 	_ = cmd.RegisterFlagCompletionFunc("output-format", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp))
 }
 
-// heapFloor is never touched, so it takes no memory. It spares a short run the
-// many collections of a small heap, without letting a large one grow further.
-var heapFloor []byte //nolint:unused // only its size counts
-
 // start checks the flags and returns the policies' clock.
 func (f *offlineFlags) start() (func() time.Time, error) {
-	heapFloor = make([]byte, 48<<20)
 	if f.format = strings.ToLower(f.format); f.format != "" && !slices.Contains(f.formats, f.format) {
 		return nil, fmt.Errorf("--output-format %q is none of %s", f.format, strings.Join(f.formats, ", "))
 	}

@@ -51,6 +51,8 @@ func (c comparison) explain(key string, ours, theirs verdict) string {
 		return "image denials name the container and one reason"
 	case strings.Contains(theirs.message, `Unknown key "serviceAccountName"`):
 		return "serviceAccountName is empty for other requesters"
+	case ours.result != "fail" && strings.Contains(theirs.message, "failed to evaluate list"):
+		return "a mutate foreach over a list that is missing"
 	case ours.result == "fail" && theirs.result == "error":
 		return "a definite failure wins over an error"
 	case ours.result == theirs.result && strings.Contains(ours.message, "{{"):

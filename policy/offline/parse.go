@@ -27,7 +27,7 @@ const (
 	// maxFileBytes holds `kubectl get -o json` of 10,000 workloads.
 	maxFileBytes = 256 << 20
 	// maxYAMLBytes and maxYAMLMarks bound one YAML document. Each line, colon and
-	// comma may bring a node of 200 bytes; a List of 10,000 workloads has half as many.
+	// comma may bring a node of 200 bytes; a List of 10,000 workloads has three million.
 	maxYAMLBytes = 64 << 20
 	maxYAMLMarks = 5_000_000
 	// maxDepth is four times that of the deepest CRD schemas.
