@@ -29,6 +29,8 @@ registry:
   mirrors: {}
   # PEM certificates to trust beside the public ones, for registries, Rekor and TUF.
   caBundle: ""
+  # Pull secrets in the release's namespace that every ClusterPolicy may use, beside each Pod's own.
+  pullSecrets: []
   allowHTTP: false
   # Loopback, link-local or metadata ranges that the gate may reach.
   allowNetworks: []

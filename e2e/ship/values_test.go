@@ -107,7 +107,7 @@ pprof: true
 otlpEndpoint: http://127.0.0.1:4317
 excludedNamespaces: []
 trust: {tufMirror: "https://127.0.0.1", tufRoot: %q}
-registry: {allowHTTP: true}
+registry: {allowHTTP: true, pullSecrets: [a, b]}
 rbac: {secretNamespaces: [], writeRules: [], extraSelectors: [{a: b}]}
 extraArgs: [--shutdown-delay=0s]`, verifytest.NewTUFRepository(verifytest.NewSigstore().TrustedRoot()).Root()), "template", engineChart)) {
 		spec, _ := object.Object["spec"].(map[string]any)

@@ -66,6 +66,7 @@ spec:
               "exception-namespace" (join "," .Values.exceptionNamespaces)
               "admission-only" .Values.admissionOnly
               "pin-pods-only" .Values.pinPodsOnly
+              "image-pull-secrets" (join "," .Values.registry.pullSecrets)
               "allow-http-registry" .Values.registry.allowHTTP
               "allow-network" (join "," .Values.registry.allowNetworks)
               "tuf-mirror" .Values.trust.tufMirror
