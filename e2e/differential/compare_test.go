@@ -3,7 +3,9 @@
 package differential
 
 import (
+	"cmp"
 	"maps"
+	"path"
 	"reflect"
 	"slices"
 	"strings"
@@ -25,62 +27,32 @@ func verdicts(results []wgpolicy.Result) map[string]verdict {
 	return all
 }
 
-// comparison is what tells a case's listed differences from faults.
-type comparison struct {
-	callsAPI bool
-	theirs   map[string]verdict
-}
-
-// explain names the row of docs/compatibility.md that a disagreement falls under, or returns "".
-func (c comparison) explain(key string, ours, theirs verdict) string {
-	_, resource, _ := strings.Cut(key, " ")
-	theyStopped := false
-	for other, v := range c.theirs {
-		theyStopped = theyStopped || strings.HasSuffix(other, " "+resource) && v.result == "error"
-	}
-	switch {
-	case c.callsAPI && ours.result != "error":
-		return "values stand in for API calls, and namespaces can be read offline"
-	case ours.result == "error" && strings.Contains(ours.message, "was not found"):
-		return "a look-up that finds nothing is an error"
-	case ours.result == "error" && theirs == verdict{result: "pass"}:
-		return "a generate rule that cannot be evaluated is an error"
-	case theirs.result == "" && theyStopped:
-		return "an error in one rule does not stop the others"
-	case strings.Contains(ours.message, "container ") && strings.Contains(ours.message, ": image "):
-		return "image denials name the container and one reason"
-	case strings.Contains(theirs.message, `Unknown key "serviceAccountName"`):
-		return "serviceAccountName is empty for other requesters"
-	case ours.result != "fail" && strings.Contains(theirs.message, "failed to evaluate list"):
-		return "a mutate foreach over a list that is missing"
-	case ours.result == "fail" && theirs.result == "error":
-		return "a definite failure wins over an error"
-	case ours.result == theirs.result && strings.Contains(ours.message, "{{"):
-		return "a variable that a message cannot resolve is left as written"
-	}
-	return ""
-}
-
-func compare(t *testing.T, total *tally, callsAPI bool, ours, theirs answer) {
+func compare(t *testing.T, total *tally, in input, ours, theirs answer) {
 	if ours.Results == nil {
 		t.Fatalf("%s\n%s", ours.Command, ours.Output)
 	} else if theirs.Results == nil {
 		total.add("cases for which Kyverno gave no report")
 		t.Skipf("%.300s", theirs.Output)
 	}
+	// stopped and explained are by the name of a resource.
+	stopped, explained := map[string]bool{}, map[string]string{}
+	for _, r := range theirs.Results {
+		stopped[r.Resources[0].Name] = stopped[r.Resources[0].Name] || r.Result == wgpolicy.Error
+	}
 	our, their := verdicts(ours.Results), verdicts(theirs.Results)
-	c := comparison{callsAPI, their}
 	keys := maps.Clone(our)
 	maps.Copy(keys, their)
 	for _, key := range slices.Sorted(maps.Keys(keys)) {
 		total.add("results compared")
-		switch a, b := our[key], their[key]; {
+		a, b, name := our[key], their[key], path.Base(key)
+		switch why := in.explainResult(name, a, b, stopped[name]); {
 		case a == b:
 			total.add("results alike in verdict and message")
 		case a.result == b.result && a.result != "fail":
-			total.add("results alike in verdict, with another text for a " + a.result)
-		case c.explain(key, a, b) != "":
-			total.add("listed difference: " + c.explain(key, a, b))
+			total.add("results alike in verdict, in other words: " + a.result)
+		case why != "":
+			explained[name] = why
+			total.add("results with a listed difference: " + why)
 		case a.result != b.result:
 			total.add("verdicts that differ")
 			t.Errorf("VERDICT %s\n  ours: %q\n  Kyverno: %q", key, a, b)
@@ -90,13 +62,16 @@ func compare(t *testing.T, total *tally, callsAPI bool, ours, theirs answer) {
 		}
 	}
 	made := byName(ours.Objects)
-	for name, object := range byName(theirs.Objects) {
-		if name == "" { // Kyverno writes {} after an error
-			continue
-		}
-		if total.add("objects compared"); !reflect.DeepEqual(made[name], object) {
+	for key, object := range byName(theirs.Objects) {
+		total.add("objects compared")
+		switch why := cmp.Or(explained[path.Base(key)], in.explainObject(path.Base(key))); {
+		case reflect.DeepEqual(made[key], object):
+			total.add("objects alike")
+		case why != "":
+			total.add("objects with a listed difference: " + why)
+		default:
 			total.add("objects that differ")
-			t.Errorf("OBJECT %s", name)
+			t.Errorf("OBJECT %s", key)
 		}
 	}
 	if t.Failed() {
@@ -118,7 +93,9 @@ func byName(objects []map[string]any) map[string]map[string]any {
 				delete(metadata, "labels")
 			}
 		}
-		named[offline.Describe(object)] = object
+		if len(object) > 0 { // Kyverno writes {} after an error
+			named[offline.Describe(object)] = object
+		}
 	}
 	return named
 }

@@ -66,8 +66,8 @@ func TestDifferential(t *testing.T) {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
 				folder := filepath.Join(folder, name)
-				arguments, callsAPI := prepare(t, file, folder)
-				compare(t, total, callsAPI, apply(t, *attestgate, arguments, folder, "ours"), applyKyverno(t, arguments, folder))
+				in := prepare(t, file, folder)
+				compare(t, total, in, apply(t, *attestgate, in.arguments, folder, "ours"), applyKyverno(t, in.arguments, folder))
 			})
 		}
 	})
@@ -87,7 +87,8 @@ func must[T any](value T, err error) T {
 }
 
 // prepare writes a case's edited resources, and returns the arguments that apply its policies to them.
-func prepare(t *testing.T, file, folder string) (arguments []string, callsAPI bool) {
+func prepare(t *testing.T, file, folder string) input {
+	in := input{resources: map[string]map[string]any{}}
 	test := must(offline.Read(t.Context(), must(filepath.Abs(file))))[0]
 	paths := func(key string) (paths []string) {
 		items, isList := test.Object[key].([]any)
@@ -108,26 +109,27 @@ func prepare(t *testing.T, file, folder string) (arguments []string, callsAPI bo
 	}
 	for _, d := range must(offline.ReadObjects(t.Context(), paths("policies")...)) {
 		e.learn(d.Object, true)
-		callsAPI = callsAPI || bytes.Contains(must(json.Marshal(d.Object)), []byte(`"urlPath"`))
+		in.policies += string(must(json.Marshal(d.Object)))
 	}
 	var text bytes.Buffer
 	for i := range resourcesPerCase {
 		d := pick(e, resources...)
 		edited := e.edited(d.Object, fmt.Sprintf("%s-%d", offline.Reference(d.Object).Name, i), 1+i%4)
+		in.resources[offline.Reference(edited).Name] = edited
 		fmt.Fprintf(&text, "---\n%s", must(d.Marshal(edited)))
 	}
 	input := filepath.Join(folder, "resources.yaml")
 	if err := cmp.Or(os.MkdirAll(folder, 0o755), os.WriteFile(input, text.Bytes(), 0o644)); err != nil {
 		t.Fatal(err)
 	}
-	arguments = append(paths("policies"), "--resource", input, "--policy-report", "--output-format=json", "--continue-on-fail")
+	in.arguments = append(paths("policies"), "--resource", input, "--policy-report", "--output-format=json", "--continue-on-fail")
 	for _, pair := range [][2]string{{"variables", "--values-file"}, {"userinfo", "--userinfo"}, {"exceptions", "--exception"},
 		{"targetResources", "--target-resource"}, {"paramResources", "--parameter-resource"}} {
 		for _, path := range paths(pair[0]) {
-			arguments = append(arguments, pair[1], path)
+			in.arguments = append(in.arguments, pair[1], path)
 		}
 	}
-	return arguments, callsAPI
+	return in
 }
 
 // answer is what one program made of a case. Results is nil if it printed no report.
