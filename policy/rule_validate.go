@@ -2,6 +2,7 @@ package policy
 
 import (
 	"errors"
+	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
@@ -51,7 +52,8 @@ func (c *compiler) validateRule(rule *Rule, source any, path *field.Path) {
 	use = c.variables
 	use.user = use.user || rule.match.ReadsUser() || rule.exclude.ReadsUser()
 	if form == "cel" {
-		text := tree.Text([]any{tree.Get(source, "validate", "cel"), tree.Get(source, "celPreconditions")})
+		// Printed plainly, since JSON would glue the n of a line break to the next word.
+		text := fmt.Sprint(tree.Get(source, "validate", "cel"), tree.Get(source, "celPreconditions"))
 		use.object, use.change = celReadsObject.MatchString(text), use.change || celReadsChange.MatchString(text)
 		use.user = use.user || celReadsUser.MatchString(text)
 	}

@@ -45,6 +45,7 @@ func TestARuleAboutTheRequestIsNeverAnExistingViolation(t *testing.T) {
 		"validate: {deny: {}}",
 		"exclude: {clusterRoles: [cluster-admin]}, " + isWeb,
 		denyIf("{{ request.operation }}", "NotEquals", "CREATE"),
+		`validate: {cel: {expressions: [{expression: "(object == null || object.kind == 'Pod') &&\nrequest.userInfo.username == 'root' &&\nrequest.operation != 'DELETE'"}]}}`,
 		"match: {resources: {kinds: [Pod], operations: [UPDATE, DELETE]}}, " + isWeb,
 	} {
 		decide(engine, ruleSet(t, rule), updateOf(pod, edited(pod, "spec.a", 1.0))).expectRefused(t)
