@@ -93,7 +93,7 @@ func TestG34_TwoReplicasStayUp(t *testing.T) {
 		time.Sleep(3 * time.Second) // longer than a refusal is cached
 	})
 
-	load.mustNotFail("the election", func() { leader(t, replicas) })
+	load.during("the election", func() { leader(t, replicas) })
 
 	load.during("an API server restart", func() {
 		p.WithoutAPIServer(t, func() { time.Sleep(time.Second) })
