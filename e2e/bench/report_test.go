@@ -47,8 +47,8 @@ var targets = []target{
 	{name: "apply", figure: "CPU s", ratio: 25, label: "CPU, apply to 1,000 workloads"},
 	{name: "test", figure: "CPU s", ratio: 10, label: "CPU, test of the Pod Security suites"},
 	{name: "flood", figure: "timed out", under: 1},
-	{name: "stall", figure: "slowest ms", under: 10_000},
-	{name: "throttle", figure: "slowest ms", under: 10_000},
+	{name: "stall", figure: "timed out", under: 1},
+	{name: "throttle", figure: "timed out", under: 1},
 	{name: "many-images", figure: "slowest ms", under: 1000},
 	{name: "large-pods", figure: "ten: peak RSS MB", under: 200},
 }
