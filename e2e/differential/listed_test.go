@@ -4,7 +4,9 @@ package differential
 
 import (
 	"fmt"
+	"path"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -53,10 +55,17 @@ func (in input) explainResult(name string, ours, theirs verdict, stopped bool) s
 		return "a variable that a message cannot resolve is left as written"
 	case strings.Contains(ours.message, "It violates PodSecurity"):
 		return "a podSecurity failure names containers"
-	case strings.Contains(in.policies, `:"*"`) && strings.HasSuffix(theirs.message, "/") && strings.HasPrefix(ours.message, theirs.message):
+	case strings.Contains(in.policies, `:"*"`) && differsByLastSteps(ours.message, theirs.message):
 		return `a missing field whose pattern is "*" has its own path`
 	}
 	return ""
+}
+
+// differsByLastSteps reports whether two messages are alike, but for paths that go one step further in ours.
+func differsByLastSteps(ours, theirs string) bool {
+	return slices.EqualFunc(strings.Fields(ours), strings.Fields(theirs), func(our, their string) bool {
+		return our == their || path.Dir(path.Clean(our))+"/" == their
+	})
 }
 
 func (in input) explainObject(name string) string {
