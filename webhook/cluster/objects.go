@@ -76,7 +76,8 @@ func (c *Cluster) Get(ctx context.Context, apiVersion, kind, namespace, name str
 		return nil, fmt.Errorf("%q in namespace %q is not the name of a %s", name, namespace, kind)
 	}
 	path := collectionPath(resource, namespace) + "/" + url.PathEscape(name)
-	if !(core && (kind == "Secret" || kind == "ServiceAccount")) && ctx.Value(allowRecent{}) == nil {
+	mayReuse := core && (kind == "Secret" || kind == "ServiceAccount") || ctx.Value(allowRecent{}) != nil
+	if !mayReuse {
 		object, _, err := c.read(ctx, path)
 		return object, err
 	}
