@@ -146,6 +146,9 @@ func (l *load) during(name string, event func()) (failures []error) {
 		stop()
 		workers.Wait()
 		l.t.Logf("%s: %d of %d requests failed in %v", name, len(failures), sent.Load(), time.Since(start).Round(time.Second))
+		if len(failures) > 0 {
+			l.t.Logf("the last with: %.300v", failures[len(failures)-1])
+		}
 	}(time.Now())
 	for _, request := range l.requests {
 		workers.Go(func() {
