@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/http"
 	"path"
 	"slices"
 	"strings"
@@ -103,7 +104,7 @@ func callOf(spec policy.Object) policy.Call {
 	for _, member := range tree.List(spec, "data") {
 		body[tree.String(member, "key")] = tree.Get(member, "value")
 	}
-	if call.Method == "POST" {
+	if call.Method == http.MethodPost {
 		call.Body = []byte(tree.Text(body))
 	}
 	return call

@@ -139,9 +139,10 @@ func (c *checker) sightings(spec resourceSpec) (sightings []sighting) {
 				ofTrigger.made = append(ofTrigger.made, generated.Object)
 			}
 			if selected && !named {
-				if result.Rule.Type == policy.MutateRule {
+				switch result.Rule.Type {
+				case policy.MutateRule:
 					ofTrigger.made = []policy.Object{patchedBy(result.Rule.Policy, outcome)}
-				} else if result.Rule.Type == policy.ImageRule {
+				case policy.ImageRule:
 					ofTrigger.made = []policy.Object{outcome.Patched}
 				}
 				sightings = append(sightings, ofTrigger)
