@@ -187,8 +187,8 @@ bench: $(TOOLS)/kubernetes-$(KUBERNETES).done $(MEASURED)
 soak: $(TOOLS)/kubernetes-$(KUBERNETES).done $(MEASURED)
 	$(measure) -run TestSoak -soak $(or $(SOAK),20m)
 
-# make bench-scan [POD_SECURITY=DIR] scans 1,000 and 10,000 Pods under the Pod Security policies. It needs Linux.
+# make bench-scan POD_SECURITY=DIR scans 1,000 and 10,000 Pods under the Pod Security policies. It needs Linux.
 .PHONY: bench-scan
 bench-scan: $(TOOLS)/kubernetes-$(KUBERNETES).done
 	go test -tags e2e,bench -count=1 -v -timeout 0 -run TestScanBenchmark ./e2e/background \
-		-pod-security "$(abspath $(or $(POD_SECURITY),../shared/corpus/classic/policies/pod-security))"
+		-pod-security "$(abspath $(POD_SECURITY))"
