@@ -189,3 +189,20 @@ func TestTheLogProofIsRequiredUnlessIgnored(t *testing.T) {
 	r.create(perNamespace, tagOf(unlogged)).expectAdmitted(t)
 	decide(r.engine, perNamespace, policy.NewRequest(edited(podOf(t, tagOf(unlogged)), "metadata.namespace", "other"))).expectRefused(t, "wrong signer")
 }
+
+func TestALargeStatementIsCachedWithOnlyTheFieldsThatAreRead(t *testing.T) {
+	r := newImageRig(t)
+	image := r.PushImage("app:v1")
+	r.Attest(image, r.signer, verifytest.Legacy, "sbom", policy.Object{"format": "spdx", "packages": []string{strings.Repeat("a", 1<<20), "log4j"}})
+	refusing := func(expression string) decision {
+		condition := `{key: "{{ ` + expression + ` }}", operator: NotEquals, value: log4j}`
+		return r.create(r.gate("attestations: [{type: sbom, "+r.attestors()+", conditions: [{all: ["+condition+"]}]}]"), tagOf(image))
+	}
+	refusing("format").expectAdmitted(t)
+	if cached := r.engine.Verifier.CacheStats().Bytes; cached > 4096 {
+		t.Errorf("%d bytes are cached", cached)
+	}
+	// Each default would let the image in if the field were left out, or if the result above were reused.
+	refusing("packages[1] || 'none'").expectRefused(t, "condition failed")
+	refusing("{{ 'packages' }}[1] || 'none'").expectRefused(t, "condition failed")
+}

@@ -133,10 +133,14 @@ func (c *imageCheck) resolve() error {
 }
 
 func (c *imageCheck) query(image registry.Image, d *demand, a *attestor) verify.Query {
-	return verify.Query{
+	query := verify.Query{
 		Image: image, Credentials: c.login.Credentials, PredicateType: d.predicateType, Repository: a.repository,
 		OCI11: c.entry.oci11, SigstoreBundle: c.entry.bundlesOnly, NoCache: !c.entry.useCache, Recheck: c.recheck,
 	}
+	if d.predicateType != "" {
+		query.Fields = c.entry.fields
+	}
+	return query
 }
 
 func (c *imageCheck) ask(query verify.Query) (result *verify.Result, err error) {

@@ -65,6 +65,8 @@ type imageEntry struct {
 	attestations []attestation
 	deny         *cond.Conditions
 	denyMessage  *template.Text
+	// fields are those of a predicate that the entry reads, as verify.Query takes them.
+	fields string
 
 	mutateDigest, verifyDigest, required, useCache, oci11, bundlesOnly bool
 }
@@ -125,6 +127,7 @@ func (c *compiler) imageEntry(w *api.ImageVerification, path *field.Path) *image
 		e.deny = c.conditionTree(c.decode(v.Deny.Conditions, path), path.Child("validate", "deny", "conditions"))
 		e.denyMessage = c.text(v.Message, path.Child("validate", "message"))
 	}
+	e.fields = c.predicateFields(e)
 	if len(w.Annotations) > 0 && e.signatures == nil {
 		c.forbid(path.Child("annotations"), "only a signature carries annotations, and the entry asks for none")
 	}

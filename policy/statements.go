@@ -3,10 +3,12 @@ package policy
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/attestgate/attestgate/policy/internal/cond"
 	"github.com/attestgate/attestgate/policy/internal/expr"
+	"github.com/attestgate/attestgate/policy/internal/template"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 	"github.com/attestgate/attestgate/verify"
 )
@@ -31,6 +33,35 @@ func madeAt(statement verify.Statement) time.Time {
 		}
 	}
 	return made
+}
+
+// predicateFields returns the top-level fields of a predicate that an entry reads, or "" if there is no telling.
+func (c *compiler) predicateFields(e *imageEntry) string {
+	if len(c.errs) > 0 || e.deny != nil {
+		return ""
+	}
+	var fields []string
+	for _, path := range claimedTimes {
+		fields = append(fields, path[0])
+	}
+	known := true
+	for _, a := range e.attestations {
+		for _, conditions := range a.conditions {
+			conditions.Visit(func(read *template.Expression) {
+				// Inner variables can name any field, and so can the text of a context entry.
+				known = known && !strings.Contains(read.String(), "{{")
+				for _, path := range read.Paths() {
+					fields = append(fields, path[0])
+					known = known && !strings.Contains(path[0], ",") && (path[0] == "image" || !slices.Contains(c.variables.defined, path[0]))
+				}
+			})
+		}
+	}
+	if !known {
+		return ""
+	}
+	slices.Sort(fields)
+	return strings.Join(slices.Compact(fields), ",")
 }
 
 // relevant returns the statements that conditions must hold for, and a finding if the newest is too old.

@@ -14,6 +14,9 @@ type Query struct {
 	Authority   *Authority
 	// PredicateType asks for attestations of exactly this type. Empty asks for a signature.
 	PredicateType string
+	// Fields, if set, names the top-level fields of a predicate that the caller reads, with commas between.
+	// A large statement is kept without the others, so that many more fit the cache.
+	Fields string
 	// Repository is where the evidence is kept, if not beside the image.
 	Repository string
 	// OCI11 also reads signatures of cosign's older format that are stored as referrers.

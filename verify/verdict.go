@@ -6,10 +6,13 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/attestgate/attestgate/cache"
 	"github.com/attestgate/attestgate/verify/registry"
@@ -22,6 +25,8 @@ const (
 	partialTTL = 10 * time.Second
 	// treeFactor is the memory that decoded JSON takes, per byte of its text.
 	treeFactor = 5
+	// largeStatementBytes is above provenance and below most SBOMs.
+	largeStatementBytes = 64 << 10
 )
 
 // decide turns findings into a result, with its lifetime and its size.
@@ -35,12 +40,13 @@ func (v *Verifier) decide(ctx context.Context, q Query, g gathering) (entry cach
 	closest := NoMismatch
 	for _, f := range g.findings {
 		if f.Verified() && q.PredicateType != "" {
-			statement, err := statementOf(f, q.PredicateType)
+			text := withFields(f.Payload, q.Fields)
+			statement, err := statementOf(f, text, q.PredicateType)
 			if err != nil {
 				return cache.Entry[*Result]{}, errors.New("the predicate of a verified attestation cannot be decoded")
 			}
 			result.Statements = append(result.Statements, statement)
-			entry.Size += treeFactor * int64(len(f.Payload))
+			entry.Size += treeFactor * int64(len(text))
 		}
 		if closest = max(closest, f.Mismatch); !f.Verified() {
 			continue
@@ -65,11 +71,25 @@ func (v *Verifier) decide(ctx context.Context, q Query, g gathering) (entry cach
 	return entry, nil
 }
 
-func statementOf(f *Finding, predicateType string) (Statement, error) {
+// withFields cuts a large statement down to some fields of its predicate.
+func withFields(statement []byte, fields string) []byte {
+	var body struct {
+		Predicate map[string]jsontext.Value `json:"predicate"`
+	}
+	if fields == "" || len(statement) < largeStatementBytes || json.Unmarshal(statement, &body, lenient) != nil || body.Predicate == nil {
+		return statement
+	}
+	wanted := strings.Split(fields, ",")
+	maps.DeleteFunc(body.Predicate, func(name string, _ jsontext.Value) bool { return !slices.Contains(wanted, name) })
+	text, _ := json.Marshal(body, lenient) // it was just read, and no text at all fails in statementOf
+	return text
+}
+
+func statementOf(f *Finding, text []byte, predicateType string) (Statement, error) {
 	var body struct {
 		Predicate any `json:"predicate"`
 	}
-	err := json.Unmarshal(f.Payload, &body, lenient)
+	err := json.Unmarshal(text, &body, lenient)
 	return Statement{fmt.Sprintf("sha256:%x", sha256.Sum256(f.Payload)), predicateType, body.Predicate, f.Signer, f.SignedAt}, err
 }
 

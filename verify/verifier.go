@@ -59,14 +59,14 @@ type Verifier struct {
 // resultKey holds everything that a result depends on.
 type resultKey struct {
 	registry, path, digest, credentials, repository string
-	authority, key, root, predicateType             string
+	authority, key, root, predicateType, fields     string
 	oci11, bundles, noCache, recheck                bool
 }
 
 func keyOf(q *Query, t *trust) resultKey {
 	key := resultKey{
 		q.Image.Registry, q.Image.Path, q.Image.Digest, q.Credentials.ID(), q.Repository,
-		q.Authority.fingerprint, "", t.root.id, q.PredicateType,
+		q.Authority.fingerprint, "", t.root.id, q.PredicateType, q.Fields,
 		q.OCI11, q.SigstoreBundle, q.NoCache, q.Recheck,
 	}
 	if t.key != nil && q.Authority.kms != "" {
