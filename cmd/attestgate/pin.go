@@ -32,6 +32,9 @@ type manifestFile struct {
 	data       []byte
 	objects    []*manifestObject
 	err        error
+	// written holds its new digests, and kept counts the images that had theirs.
+	written []pin
+	kept    int
 }
 
 type manifestObject struct {
@@ -88,6 +91,17 @@ func (c *pinCommand) run(cmd *cobra.Command, paths []string) error {
 		return context.Cause(ctx)
 	}
 
+	// Each write waits for the disk, so they go side by side too.
+	for _, file := range files {
+		workers.Go(func() error {
+			if file.written, file.kept, file.err = file.pins(); file.err == nil {
+				file.err = c.write(cmd.OutOrStdout(), file, file.written)
+			}
+			return nil
+		})
+	}
+	_ = workers.Wait()
+
 	report := cmd.OutOrStdout()
 	if slices.Contains(paths, "-") {
 		report = log
@@ -95,19 +109,15 @@ func (c *pinCommand) run(cmd *cobra.Command, paths []string) error {
 	pinned, kept, failed := 0, 0, 0
 	verb := map[bool]string{false: "pinned", true: "to pin"}[c.check]
 	for _, file := range files {
-		pins, already, err := file.pins()
-		if err == nil {
-			err = c.write(cmd.OutOrStdout(), file, pins)
-		}
-		if err != nil {
+		if file.err != nil {
 			failed++
-			fmt.Fprint(log, indented("Error: ", err.Error()))
+			fmt.Fprint(log, indented("Error: ", file.err.Error()))
 			continue
 		}
-		for _, p := range pins {
+		for _, p := range file.written {
 			fmt.Fprintf(report, "%s: %s: %s@%s\n", printable(offline.Position(file.name, p.line)), verb, printable(p.image), p.digest)
 		}
-		pinned, kept = pinned+len(pins), kept+already
+		pinned, kept = pinned+len(file.written), kept+file.kept
 	}
 	fmt.Fprintf(log, "%d %s, %d already pinned, %d of %d files failed\n", pinned, verb, kept, failed, len(files))
 	if pinned+kept+failed == 0 {
