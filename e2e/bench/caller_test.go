@@ -147,7 +147,7 @@ func (o outcome) check(w *workload) error {
 	case o.err != nil:
 		return o.err
 	case o.allowed != w.allowed:
-		return fmt.Errorf("allowed is %v for %.2000s\n%s", o.allowed, w.object, o.message)
+		return fmt.Errorf("allowed is %v for %.300s\n%s", o.allowed, w.object, o.message)
 	}
 	for _, image := range w.pinned {
 		if !bytes.Contains(o.object, []byte(`"`+image+`"`)) {

@@ -105,7 +105,10 @@ func (g *gate) enforce(t *testing.T, policies []object) {
 	} else {
 		g.store(t, policies)
 		g.start(t)
-		harness.Eventually(t, func() error { return g.ready(t, len(policies)) })
+		for ready := 0; ready < len(policies); {
+			harness.Eventually(t, func() error { return g.moreReady(t, &ready) })
+			time.Sleep(time.Duration(len(policies)-ready) * 5 * time.Millisecond) // a long list is dear to ask for
+		}
 		g.settle()
 		harness.Eventually(t, func() error { return g.route(t.Context(), g.cluster.Client) })
 	}
@@ -129,7 +132,8 @@ func (g *gate) store(t *testing.T, policies []object) {
 	harness.Must(t, group.Wait())
 }
 
-func (g *gate) ready(t *testing.T, want int) error {
+// moreReady counts the policies that are Ready, and returns an error unless there are more than before.
+func (g *gate) moreReady(t *testing.T, count *int) error {
 	if g.process.Exited() {
 		t.Fatalf("%s exited:\n%s", g.who, g.process.Output())
 	}
@@ -142,10 +146,10 @@ func (g *gate) ready(t *testing.T, want int) error {
 			ready++
 		}
 	}
-	if ready < want {
-		time.Sleep(time.Duration(want) * 2 * time.Millisecond) // a long list is dear to ask for
-		return fmt.Errorf("%s has %d of %d policies ready", g.who, ready, want)
+	if ready <= *count {
+		return fmt.Errorf("%s has %d of %d policies ready", g.who, ready, len(list.Items))
 	}
+	*count = ready
 	return nil
 }
 

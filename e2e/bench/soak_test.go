@@ -8,8 +8,8 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"regexp"
+	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -31,11 +31,15 @@ const (
 	samples       = 40
 )
 
+var outage = regexp.MustCompile("could not check|not pinned")
+
 // soak is a gate under mixed admissions, changing policies and a flaky registry.
 type soak struct {
 	*bench
 	*gate
 	admitted, refused, unchecked, faults, changes atomic.Int64
+	// lastFault is when the registry last failed a request.
+	lastFault atomic.Pointer[time.Time]
 }
 
 func TestSoak(t *testing.T) {
@@ -57,6 +61,7 @@ func TestSoak(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), *soakTime)
 	defer cancel()
 	began, cpu := time.Now(), s.cpu()
+	s.lastFault.Store(&began)
 	b.registry.Intercept(s.flaky(began))
 	var group sync.WaitGroup
 	var history []sample
@@ -107,9 +112,11 @@ func (s *soak) flaky(began time.Time) func(http.ResponseWriter, *http.Request) b
 		mu.Lock()
 		roll := dice.IntN(4 * flakiness)
 		mu.Unlock()
-		switch down := time.Since(began)%outagePeriod > outagePeriod-outageTime; {
-		case !down && roll >= 4:
+		if down := time.Since(began)%outagePeriod > outagePeriod-outageTime; !down && roll >= 4 {
 			return false
+		}
+		defer func() { s.lastFault.Store(new(time.Now())) }()
+		switch {
 		case s.faults.Add(1)%4 == 0:
 			w.WriteHeader(http.StatusTooManyRequests)
 		case roll%3 == 0:
@@ -124,11 +131,13 @@ func (s *soak) flaky(began time.Time) func(http.ResponseWriter, *http.Request) b
 	}
 }
 
-// judge allows one answer beside the right one: a refusal that names an outage.
+// judge allows one answer beside the right one: a refusal because the registry failed
+// meanwhile. If it was back for the second phase, that is for a tag that is not pinned.
 func (s *soak) judge(t *testing.T, w *workload) {
+	began := time.Now()
 	o := s.admit(w)
 	switch err := o.check(w); {
-	case strings.Contains(o.message, "could not check") && !o.allowed:
+	case !o.allowed && outage.MatchString(o.message) && s.lastFault.Load().After(began):
 		s.unchecked.Add(1)
 	case err != nil:
 		t.Errorf("wrong verdict: %v", err)
@@ -194,17 +203,18 @@ func (g *gate) readMetrics() func(name string) float64 {
 }
 
 // checkFlat compares the last quarter of the run with the second, by when the caches have filled.
+// An outage raises every figure for a while, but only a leak raises its lowest value.
 func checkFlat(t *testing.T, history []sample) {
 	quarter := func(n int, figure string) float64 {
 		var values []float64
 		for _, p := range history[(n-1)*len(history)/4 : n*len(history)/4] {
 			values = append(values, p[figure])
 		}
-		return median(values)
+		return slices.Min(values)
 	}
 	for _, figure := range []string{"private MB", "live heap MB", "goroutines", "open files"} {
 		early, late := quarter(2, figure), quarter(4, figure)
-		if t.Logf("%s: %s in the second quarter, %s in the last", figure, number(early), number(late)); late > 1.2*early {
+		if t.Logf("%s: at least %s in the second quarter, %s in the last", figure, number(early), number(late)); late > 1.2*early {
 			t.Errorf("%s grew by more than a fifth", figure)
 		}
 	}

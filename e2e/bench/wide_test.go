@@ -127,13 +127,12 @@ func (b *bench) evidence(t *testing.T) {
 	}
 }
 
-// sbom has a condition on attestations of 1 and of 10 MB, more of which are verified than the cache can hold.
+// sbom verifies attestations of 1 and of 10 MB, with a condition on a small field and then with one on
+// the whole list of components. The second keeps the list, so that not all of the large ones fit the cache.
 func (b *bench) sbom(t *testing.T) {
-	const predicateType, images, cacheLimit = "https://cyclonedx.org/bom", 12, 128 << 20
+	const predicateType, images, cacheLimit = "https://cyclonedx.org/bom", 7, 128 << 20
 	g := b.gates[0]
 	for _, size := range sizes {
-		g.policies = nil
-		g.enforce(t, b.imagePolicy(b.keyAttestor(), predicateType, "bomFormat", "CycloneDX"))
 		var components []object
 		for i := range 5000 * size.factor {
 			name := fmt.Sprintf("library-%06d", i)
@@ -148,16 +147,19 @@ func (b *bench) sbom(t *testing.T) {
 			b.registry.Attest(image, b.signer, verifytest.Legacy, predicateType, predicate)
 			pods = append(pods, podOf(image))
 		}
-		before := g.cpu()
-		b.figures.add(t, "first sight ms", size.name, median(latencies(g.checkedPass(t, pods, 1))))
-		b.figures.add(t, "first sight CPU ms", size.name, millis(g.cpu()-before)/images)
-		b.figures.add(t, "seen again ms", size.name, median(latencies(g.checkedPass(t, pods, 1))))
-		cached := g.readMetrics()("attestgate_cache_bytes")
-		if cached > cacheLimit {
-			t.Errorf("the cache holds %.0f bytes", cached)
+		for _, read := range []struct{ name, field, value string }{
+			{"one field: ", "bomFormat", "CycloneDX"}, {"all components: ", "components[?name == 'library-000007'] | [0].version", "1.2.3"},
+		} {
+			g.enforce(t, b.imagePolicy(b.keyAttestor(), predicateType, read.field, read.value))
+			b.figures.add(t, read.name+"first sight ms", size.name, median(latencies(g.checkedPass(t, pods, 1))))
+			b.figures.add(t, read.name+"seen again ms", size.name, median(latencies(g.checkedPass(t, pods, 1))))
+			cached := g.readMetrics()("attestgate_cache_bytes")
+			if cached > cacheLimit {
+				t.Errorf("the cache holds %.0f bytes", cached)
+			}
+			b.figures.add(t, read.name+"cached MB", size.name, cached/(1<<20))
+			b.figures.add(t, read.name+"peak RSS MB", size.name, g.megabytes("VmHWM"))
 		}
-		b.figures.add(t, "cached MB", size.name, cached/(1<<20))
-		b.figures.add(t, "peak RSS MB", size.name, g.megabytes("VmHWM"))
 	}
 }
 

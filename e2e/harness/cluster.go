@@ -59,6 +59,7 @@ func startCluster(t testing.TB, crds ...string) *Cluster {
 	c := &Cluster{dir: dir, Kubeconfig: filepath.Join(dir, "kubeconfig"), env: &envtest.Environment{
 		BinaryAssetsDirectory:    filepath.Dir(Tool(t, "kube-apiserver")),
 		CRDDirectoryPaths:        crds,
+		CRDInstallOptions:        envtest.CRDInstallOptions{MaxTime: patience},
 		ErrorIfCRDPathMissing:    true,
 		UseExistingCluster:       new(false),
 		ControlPlaneStartTimeout: 2 * patience,
