@@ -10,7 +10,7 @@ ln -sf "$assets"/* "$prefix/bin"
 # envtest has no controller manager, and go install refuses k8s.io/kubernetes for
 # its replace directives: build it in a module that names the published versions.
 mkdir -p "$prefix/module" && cd "$prefix/module"
+upstream=$(cd / && go list -m -f '{{.GoMod}}' "k8s.io/kubernetes@v$version")
 printf 'module tools\nrequire k8s.io/kubernetes v%s\n' "$version" >go.mod
-awk -v v="v0.${version#1.}" '/=> \.\/staging/ { print "replace", $1, "=>", $1, v }' \
-	"$(go list -m -f '{{.GoMod}}' "k8s.io/kubernetes@v$version")" >>go.mod
+awk -v v="v0.${version#1.}" '/=> \.\/staging/ { print "replace", $1, "=>", $1, v }' "$upstream" >>go.mod
 go build -mod=mod -o "$prefix/bin" k8s.io/kubernetes/cmd/kube-controller-manager
