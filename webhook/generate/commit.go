@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"maps"
 	"reflect"
+	"slices"
 	"time"
 
 	admissionv1 "k8s.io/api/admission/v1"
@@ -15,14 +16,19 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/webhook"
+	"github.com/attestgate/attestgate/webhook/cluster"
 	"github.com/attestgate/attestgate/webhook/internal/work"
 )
 
 // maxKeptBytes bounds each of the two objects that a trigger may keep, so that both fit in a Secret.
 const maxKeptBytes = 480 << 10
+
+// maxChanges of an update are enough to know it by.
+const maxChanges = 32
 
 // Commit writes down a request that a rule selects, before it is allowed. So the trigger
 // outlives this replica, and with it the requester and a deleted object, which nothing else records.
@@ -45,7 +51,11 @@ func (g *Generator) Commit(ctx context.Context, a webhook.Admission) error {
 		return nil
 	}
 	record.Roles, record.At = probe.roles, time.Now()
-	name, err := record.describe(a.Request, readsOld)
+	var name string
+	stored, err := g.stored(ctx, a.Request)
+	if err == nil {
+		name = record.describe(a.Request, stored, readsOld)
+	}
 	if name != "" {
 		// A request that is sent again, or through a second webhook, has the same name.
 		secret := g.newSecret(name)
@@ -62,38 +72,64 @@ func (g *Generator) Commit(ctx context.Context, a webhook.Admission) error {
 	return nil
 }
 
-// describe fills in the record from its request, and returns its name. A request that changes nothing has none.
-func (t *trigger) describe(request *policy.Request, readsOld bool) (name string, err error) {
-	var old policy.Object
-	if request.OldObject != nil {
-		if old, err = request.OldObject(); err != nil {
-			return "", err
+// stored reads a request's object as it is before the request. The gate cannot tell who calls it, so it
+// takes no review's word for that: a made-up request would otherwise seem to have taken effect.
+func (g *Generator) stored(ctx context.Context, request *policy.Request) (object policy.Object, err error) {
+	if ofOtherKind(request) {
+		return nil, nil
+	}
+	if object = request.Object; object == nil && request.OldObject != nil {
+		if object, err = request.OldObject(); err != nil {
+			return nil, err
 		}
 	}
+	named := work.Reference(object)
+	client, err := g.clientFor(named)
+	if err != nil {
+		return nil, err
+	}
+	live, err := work.Get(ctx, client, named.Name)
+	if live == nil {
+		return nil, err
+	}
+	return cluster.ToObject(live), nil
+}
+
+func ofOtherKind(request *policy.Request) bool {
+	return request.SubResource != "" && request.Kind != request.ParentKind
+}
+
+// describe fills in the record from its request, and returns its name. A request that can change nothing has none.
+func (t *trigger) describe(request *policy.Request, old policy.Object, readsOld bool) (name string) {
 	t.Operation, t.Resource, t.SubResource = request.Operation, request.Resource, request.SubResource
-	t.User, t.FromGate, t.Options, t.Trigger = request.User, request.FromGate, request.Options, work.Reference(request.Object)
-	before := unstructured.Unstructured{Object: old}
-	switch {
-	case request.SubResource != "" && request.Kind != request.ParentKind:
-		t.Trigger.Namespace, t.Trigger.Name, t.Trigger.UID = request.Namespace, request.Name, ""
+	t.User, t.FromGate, t.Options, t.Trigger = request.User, request.FromGate, request.Options, work.Reference(old)
+	switch before := (&unstructured.Unstructured{Object: old}); {
+	case ofOtherKind(request):
+		t.Trigger.Namespace, t.Trigger.Name = request.Namespace, request.Name
 		t.Trigger.SetGroupVersionKind(request.ParentKind)
 		t.Object, t.Confirmed, name = bounded(request.Object), true, request.UID // nothing is stored that could confirm it
+		if request.OldObject != nil {
+			old, _ = request.OldObject() // a rule that needs it gives an error
+		}
+	case request.Operation == admissionv1.Create:
+		if t.Trigger, old = work.Reference(request.Object), nil; t.Trigger.UID == before.GetUID() {
+			return ""
+		}
+	case old == nil:
+		return ""
 	case request.Operation == admissionv1.Delete:
-		if before.GetDeletionTimestamp() != nil {
-			return "", nil // the first request was the trigger
+		if readsOld = true; before.GetDeletionTimestamp() != nil {
+			return "" // the first request was the trigger
 		}
-		t.Trigger, readsOld = work.Reference(old), true
-	case request.Operation == admissionv1.Update:
-		t.Trigger.UID = before.GetUID()
-		if t.Changes = changes(withoutVersions(old), withoutVersions(request.Object)); len(t.Changes) == 0 {
-			return "", nil
+	default:
+		if t.Changes, name = changes(nil, nil, old, request.Object), before.GetResourceVersion(); t.Changes == nil {
+			return ""
 		}
-		t.Changes, name = bounded(t.Changes), before.GetResourceVersion()
 	}
 	if readsOld {
 		t.Old = bounded(old)
 	}
-	return triggerPrefix + work.Sum(t.Trigger, t.Operation, t.Changes, name), nil
+	return triggerPrefix + work.Sum(t.Trigger, t.Operation, t.Changes, name)
 }
 
 // bounded cuts an object that is too large to keep down to what names it.
@@ -106,50 +142,35 @@ func bounded(object policy.Object) policy.Object {
 	return cut
 }
 
-func withoutVersions(object policy.Object) policy.Object {
-	metadata, _ := object["metadata"].(policy.Object)
-	object, metadata = maps.Clone(object), maps.Clone(metadata)
-	maps.DeleteFunc(metadata, func(key string, _ any) bool {
-		return key == "resourceVersion" || key == "generation" || key == "managedFields"
+// change is a field that an update sets, and the Sum of its new value.
+type change struct {
+	Path []string
+	Sum  string
+}
+
+// changes appends the first fields under a path that differ, apart from those that every write changes.
+func changes(found []change, path []string, from, to any) []change {
+	before, wasMap := from.(policy.Object)
+	after, isMap := to.(policy.Object)
+	switch {
+	case len(found) >= maxChanges:
+	case len(path) == 2 && path[0] == "metadata" && slices.Contains([]string{"resourceVersion", "generation", "managedFields"}, path[1]):
+	case wasMap && isMap:
+		for _, key := range sets.List(sets.KeySet(before).Union(sets.KeySet(after))) {
+			found = changes(found, append(slices.Clip(path), key), before[key], after[key])
+		}
+	case !reflect.DeepEqual(from, to):
+		found = append(found, change{path, work.Sum(to)})
+	}
+	return found
+}
+
+// shows reports whether an object has any of the changes. Later writes may have undone the rest.
+func shows(object policy.Object, changes []change) bool {
+	return slices.ContainsFunc(changes, func(c change) bool {
+		value, _, _ := unstructured.NestedFieldNoCopy(object, c.Path...)
+		return work.Sum(value) == c.Sum
 	})
-	object["metadata"] = metadata
-	return object
-}
-
-// changes returns the merge patch from one object to another.
-func changes(from, to policy.Object) policy.Object {
-	patch := policy.Object{}
-	for key := range from {
-		if to[key] == nil && from[key] != nil {
-			patch[key] = nil
-		}
-	}
-	for key, value := range to {
-		before, wasMap := from[key].(policy.Object)
-		if after, isMap := value.(policy.Object); wasMap && isMap {
-			if inner := changes(before, after); len(inner) > 0 {
-				patch[key] = inner
-			}
-		} else if !reflect.DeepEqual(from[key], value) {
-			patch[key] = value
-		}
-	}
-	return patch
-}
-
-// shows reports whether a value has any of the changes of a merge patch. Later writes may have undone the rest.
-func shows(value, patch any) bool {
-	members, isMap := patch.(policy.Object)
-	if !isMap {
-		return reflect.DeepEqual(value, patch)
-	}
-	object, isMap := value.(policy.Object)
-	for key, member := range members {
-		if isMap && shows(object[key], member) {
-			return true
-		}
-	}
-	return isMap && len(members) == 0
 }
 
 // probe lets match and preconditions run during admission, and refuses the reads that would delay it.

@@ -23,7 +23,7 @@ func FuzzChangesShowOnlyOnceStored(f *testing.F) {
 		if json.Unmarshal([]byte(before), &from) != nil || json.Unmarshal([]byte(after), &to) != nil {
 			return
 		}
-		if patch := changes(from, to); len(patch) > 0 && (!shows(to, patch) || shows(from, patch)) {
+		if patch := changes(nil, nil, from, to); len(patch) > 0 && (!shows(to, patch) || shows(from, patch)) {
 			t.Errorf("%v shows before: %t, after: %t", patch, shows(from, patch), shows(to, patch))
 		}
 	})
@@ -33,8 +33,24 @@ func TestALargeDeletedObjectKeepsItsMetadata(t *testing.T) {
 	metadata := policy.Object{"name": "big", "uid": "1"}
 	old := policy.Object{"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": strings.Repeat("x", 1<<20)}
 	var record trigger
-	name, err := record.describe(&policy.Request{Operation: admissionv1.Delete, OldObject: func() (policy.Object, error) { return old, nil }}, false)
-	if name == "" || err != nil || record.Old["data"] != nil || !reflect.DeepEqual(record.Old["metadata"], metadata) || old["data"] == nil {
-		t.Errorf("name %q, error %v, metadata %v", name, err, record.Old["metadata"])
+	name := record.describe(&policy.Request{Operation: admissionv1.Delete}, old, false)
+	if name == "" || record.Old["data"] != nil || !reflect.DeepEqual(record.Old["metadata"], metadata) || old["data"] == nil {
+		t.Errorf("name %q, metadata %v", name, record.Old["metadata"])
+	}
+}
+
+func TestAReviewThatStorageContradictsIsNoTrigger(t *testing.T) {
+	stored := policy.Object{"apiVersion": "v1", "kind": "Namespace", "metadata": policy.Object{"name": "shop", "uid": "1"}}
+	for name, c := range map[string]struct {
+		request policy.Request
+		stored  policy.Object
+	}{
+		"creating what exists":       {policy.Request{Operation: admissionv1.Create, Object: stored}, stored},
+		"updating to what it is":     {policy.Request{Operation: admissionv1.Update, Object: stored}, stored},
+		"deleting what is not there": {policy.Request{Operation: admissionv1.Delete}, nil},
+	} {
+		if record := new(trigger).describe(&c.request, c.stored, true); record != "" {
+			t.Errorf("%s was written down", name)
+		}
 	}
 }

@@ -71,9 +71,9 @@ type trigger struct {
 	cause
 	Tasks []task
 	At    time.Time `json:",omitzero"`
-	// Changes is the merge patch that an update would make. Confirmed is set once the request is known to have taken effect.
-	Changes   policy.Object `json:",omitempty"`
-	Confirmed bool          `json:",omitempty"`
+	// Changes are what an update would make. Confirmed is set once the request is known to have taken effect.
+	Changes   []change `json:",omitempty"`
+	Confirmed bool     `json:",omitempty"`
 }
 
 // task is one rule's share of a trigger.

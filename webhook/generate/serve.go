@@ -92,7 +92,7 @@ func (t *term) confirm(ctx context.Context, record *trigger) (object policy.Obje
 	}
 	if found {
 		object = cluster.ToObject(live)
-		record.Confirmed = record.Confirmed || shows(object, record.Changes)
+		record.Confirmed = record.Confirmed || record.Operation == admissionv1.Create || shows(object, record.Changes)
 	}
 	return object, record.Confirmed && alive, nil
 }
