@@ -6,8 +6,8 @@ package access
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -182,9 +182,21 @@ func grants(rule *policy.Rule, written need) need {
 		return written
 	}
 	bind := need{Verb: "bind", Group: rbacv1.GroupName, Resource: "*", Namespace: written.Namespace}
-	var binding struct{ RoleRef rbacv1.RoleRef }
-	if g := rule.Spec.Generate; g != nil && g.Data != nil && json.Unmarshal(g.Data.Raw, &binding) == nil && literal(binding.RoleRef.Kind) != "" {
-		bind.Resource, bind.Name = strings.ToLower(binding.RoleRef.Kind)+"s", literal(binding.RoleRef.Name)
+	g := rule.Spec.Generate
+	if g == nil || g.Data == nil {
+		return bind
+	}
+	// Keys are read as the API server reads them, in their own letter case. One with a variable could replace another.
+	data, _ := policy.Decode(g.Data.Raw)
+	role, _ := data["roleRef"].(policy.Object)
+	for _, key := range slices.AppendSeq(slices.Collect(maps.Keys(data)), maps.Keys(role)) {
+		if literal(key) == "" {
+			return bind
+		}
+	}
+	kind, _ := role["kind"].(string)
+	if name, _ := role["name"].(string); literal(kind) != "" {
+		bind.Resource, bind.Name = strings.ToLower(kind)+"s", literal(name)
 	}
 	return bind
 }
