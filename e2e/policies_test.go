@@ -247,3 +247,22 @@ func TestG20_ALaggingNamespaceIsReadLive(t *testing.T) {
 	failing.Store(true)
 	harness.Must(t, harness.Refused(askPod(t, c, namespace, "web"), "\nselected:\n", "500"))
 }
+
+func TestAPolicyThatNamesAVersionChangesNothingForAnother(t *testing.T) {
+	c := harness.Shared(t)
+	c.StartGate(t)
+	namespace := c.NewNamespace(t)
+	submit := func(version, name, spec string) error {
+		_, err := c.Create(t, fmt.Sprintf(`{apiVersion: autoscaling/%s, kind: HorizontalPodAutoscaler, metadata: {name: %s, namespace: %s},
+  spec: {scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}, maxReplicas: 2, %s}}`, version, name, namespace, spec), client.DryRunAll)
+		return err
+	}
+	c.Install(t, enforcing("as-sent", "kinds: [HorizontalPodAutoscaler], names: [sent]", "validate: {message: too old, pattern: {apiVersion: autoscaling/v2}}"))
+	c.Install(t, enforcing("older", "kinds: [autoscaling/v1/HorizontalPodAutoscaler], names: [none]", denyAll))
+	c.Install(t, enforcing("newer", "kinds: [autoscaling/v2/HorizontalPodAutoscaler], names: [converted]",
+		"validate: {message: 'sent as {{ request.requestKind.version }}', deny: {}}"))
+
+	harness.Must(t, harness.Refused(submit("v1", "converted", ""), "sent as v1"))
+	harness.Must(t, harness.Refused(submit("v1", "sent", ""), "too old"))
+	harness.Must(t, submit("v2", "sent", ""))
+}

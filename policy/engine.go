@@ -161,6 +161,9 @@ func (ev *evaluation) selects(rule *Rule) (bool, error) {
 	if own := rule.Policy.Namespace; own != "" && (own != ev.request.Namespace || ev.isNamespace()) {
 		return false, nil
 	}
+	if !ev.request.SentResource.Empty() && !rule.match.NamesVersion(ev.request.Resource.Version) {
+		return false, nil // it was converted for another rule, and this one sees it as it was sent
+	}
 	selected, matchErr := rule.match.Selects(&ev.target, match.Defaults{Operations: rule.operations, UnknownUser: true})
 	if !selected && matchErr == nil {
 		return false, nil

@@ -35,6 +35,9 @@ type Request struct {
 	Kind        schema.GroupVersionKind
 	Resource    schema.GroupVersionResource
 	SubResource string
+	// SentKind and SentResource are what the client sent. They are set only if the API server converted that.
+	SentKind     schema.GroupVersionKind
+	SentResource schema.GroupVersionResource
 	// ParentKind is the kind that Resource holds. It is read only with a SubResource.
 	ParentKind schema.GroupVersionKind
 	// Namespace is empty for an object at cluster scope. For a Namespace it may be its name.

@@ -1,6 +1,8 @@
 package policy
 
 import (
+	"cmp"
+
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
@@ -35,9 +37,17 @@ func (r requestVariable) Field(name string) (any, bool, error) {
 	case "subResource", "requestSubResource":
 		return request.SubResource, request.SubResource != "", nil
 	case "kind", "requestKind":
-		return Object{"group": request.Kind.Group, "version": request.Kind.Version, "kind": request.Kind.Kind}, true, nil
+		kind := request.Kind
+		if name == "requestKind" {
+			kind = cmp.Or(request.SentKind, kind)
+		}
+		return Object{"group": kind.Group, "version": kind.Version, "kind": kind.Kind}, true, nil
 	case "resource", "requestResource":
-		return Object{"group": request.Resource.Group, "version": request.Resource.Version, "resource": request.Resource.Resource}, true, nil
+		resource := request.Resource
+		if name == "requestResource" {
+			resource = cmp.Or(request.SentResource, resource)
+		}
+		return Object{"group": resource.Group, "version": resource.Version, "resource": resource.Resource}, true, nil
 	case "userInfo":
 		user, err := tree.From(request.User)
 		return user, true, err

@@ -104,18 +104,20 @@ func serveReview(ctx context.Context, w http.ResponseWriter, r *http.Request, ma
 func decodeReview(body []byte, managedFields bool) (*policy.Request, error) {
 	var review struct {
 		Request struct {
-			UID         string                      `json:"uid"`
-			Kind        metav1.GroupVersionKind     `json:"kind"`
-			Resource    metav1.GroupVersionResource `json:"resource"`
-			SubResource string                      `json:"subResource"`
-			Namespace   string                      `json:"namespace"`
-			Name        string                      `json:"name"`
-			Operation   admissionv1.Operation       `json:"operation"`
-			UserInfo    authenticationv1.UserInfo   `json:"userInfo"`
-			DryRun      bool                        `json:"dryRun"`
-			Options     jsontext.Value              `json:"options"`
-			Object      objectDecoder               `json:"object"`
-			OldObject   jsontext.Value              `json:"oldObject"`
+			UID             string                      `json:"uid"`
+			Kind            metav1.GroupVersionKind     `json:"kind"`
+			Resource        metav1.GroupVersionResource `json:"resource"`
+			RequestKind     metav1.GroupVersionKind     `json:"requestKind"`
+			RequestResource metav1.GroupVersionResource `json:"requestResource"`
+			SubResource     string                      `json:"subResource"`
+			Namespace       string                      `json:"namespace"`
+			Name            string                      `json:"name"`
+			Operation       admissionv1.Operation       `json:"operation"`
+			UserInfo        authenticationv1.UserInfo   `json:"userInfo"`
+			DryRun          bool                        `json:"dryRun"`
+			Options         jsontext.Value              `json:"options"`
+			Object          objectDecoder               `json:"object"`
+			OldObject       jsontext.Value              `json:"oldObject"`
 		} `json:"request"`
 	}
 	in := &review.Request
@@ -136,6 +138,9 @@ func decodeReview(body []byte, managedFields bool) (*policy.Request, error) {
 		UID: in.UID, Operation: in.Operation, User: in.UserInfo, DryRun: in.DryRun, Options: in.Options,
 		Kind: schema.GroupVersionKind(in.Kind), Resource: schema.GroupVersionResource(in.Resource), SubResource: in.SubResource,
 		Namespace: in.Namespace, Name: in.Name, Object: in.Object.object,
+	}
+	if sent := in.RequestResource; sent.Version != "" && sent != in.Resource {
+		request.SentKind, request.SentResource = schema.GroupVersionKind(in.RequestKind), schema.GroupVersionResource(sent)
 	}
 	if text := in.OldObject; text.Kind() == '{' {
 		request.OldObject = sync.OnceValues(func() (policy.Object, error) {

@@ -61,6 +61,7 @@ func partition(within []requirement, needs []cell) []cell {
 			for _, need := range needs {
 				all.service = all.with(need.service)
 			}
+			all.conditions = nil // one that gives an error would refuse requests that its policy does not select
 			return []cell{all}
 		}
 	}

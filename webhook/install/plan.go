@@ -32,7 +32,9 @@ type hook struct {
 
 // target is one operation on one resource, which is written "pods" or "pods/exec".
 type target struct {
-	resource   schema.GroupResource
+	resource schema.GroupResource
+	// version is "*", or the one that the API server is to convert the others to.
+	version    string
 	operation  admissionv1.Operation
 	namespaced bool
 }
@@ -44,25 +46,38 @@ type planner struct {
 	match func(policy.Route) []cluster.Resource
 
 	needs map[target]map[string]cell
-	// versions holds those that rules name. The API server converts the others to one of them.
-	versions map[schema.GroupResource][]string
 }
 
 func (p planner) plan(set *policy.Set) []hook {
-	p.needs, p.versions = map[target]map[string]cell{}, map[schema.GroupResource][]string{}
+	p.needs = map[target]map[string]cell{}
 	matched := map[[4]string][]cluster.Resource{}
 	for _, each := range set.Policies() {
 		for _, rule := range each.Rules {
 			for _, route := range p.routes(rule) {
 				kind := kindOf(route)
 				if _, ok := matched[kind]; !ok {
-					matched[kind] = p.match(route)
+					matched[kind] = p.resources(route)
 				}
 				p.add(rule, route, matched[kind])
 			}
 		}
 	}
 	return p.hooks()
+}
+
+// resources returns what a route covers. Each has the version "*", unless the route names one of several.
+func (p *planner) resources(route policy.Route) []cluster.Resource {
+	named, everyVersion := p.match(route), route
+	everyVersion.Version = "*"
+	served := p.match(everyVersion)
+	for i, r := range named {
+		if route.Version != r.Version || !slices.ContainsFunc(served, func(other cluster.Resource) bool {
+			return other.GroupResource() == r.GroupResource() && other.Version != r.Version
+		}) {
+			named[i].Version = "*"
+		}
+	}
+	return named
 }
 
 func kindOf(route policy.Route) [4]string {
@@ -112,8 +127,8 @@ func (p *planner) add(rule *policy.Rule, route policy.Route, resources []cluster
 	selectorText := fmt.Sprint(selected)
 	for _, r := range resources {
 		resource := schema.GroupResource{Group: r.Group, Resource: strings.TrimSuffix(r.Resource+"/"+r.SubResource, "/")}
-		if route.Version == r.Version && !slices.Contains(p.versions[resource], r.Version) {
-			p.versions[resource] = append(p.versions[resource], r.Version)
+		if rule.Policy.Namespace != "" && !r.Namespaced {
+			continue // a Policy selects none, and its failure policy and conditions would reach every one
 		}
 		for _, operation := range route.Operations {
 			need, key := cell{service: asked}, ""
@@ -130,7 +145,7 @@ func (p *planner) add(rule *policy.Rule, route policy.Route, resources []cluster
 			if r.Namespaced && selected != nil {
 				need.requirements, key = selected, "labels "+selectorText
 			}
-			p.merge(target{resource, operation, r.Namespaced}, key, need)
+			p.merge(target{resource, r.Version, operation, r.Namespaced}, key, need)
 		}
 	}
 }
@@ -159,6 +174,7 @@ func (p *planner) merge(t target, key string, need cell) {
 }
 
 // hooks partitions each target's namespaces, and gives the targets that share a cell one webhook.
+// Each named version gets its own, since a webhook that lists a request's version gets it unconverted.
 func (p *planner) hooks() (hooks []hook) {
 	partitions, cells, targets := map[string][]cell{}, map[string]cell{}, map[string][]target{}
 	for t, byKey := range p.needs {
@@ -175,7 +191,7 @@ func (p *planner) hooks() (hooks []hook) {
 			partitions[same] = partition(within, needs)
 		}
 		for _, c := range partitions[same] {
-			key := fmt.Sprint(c)
+			key := fmt.Sprint(c, t.version)
 			cells[key], targets[key] = c, append(targets[key], t)
 		}
 	}
@@ -185,13 +201,13 @@ func (p *planner) hooks() (hooks []hook) {
 		if parsed, err := metav1.LabelSelectorAsSelector(&metav1.LabelSelector{MatchExpressions: labels}); err == nil && !c.tooWide {
 			selector = parsed.String()
 		}
-		hooks = append(hooks, hook{cell: c, name: string(p.phase) + "-" + fingerprint(key), path: webhook.Path(p.phase, selector), rules: p.rules(targets[key])})
+		hooks = append(hooks, hook{cell: c, name: string(p.phase) + "-" + fingerprint(key), path: webhook.Path(p.phase, selector), rules: rulesFor(targets[key])})
 	}
 	return hooks
 }
 
-// rules lists targets with one rule for each group, versions and operations.
-func (p *planner) rules(targets []target) (rules []admissionregistrationv1.RuleWithOperations) {
+// rulesFor lists targets of one version, with one rule for each group and operations.
+func rulesFor(targets []target) (rules []admissionregistrationv1.RuleWithOperations) {
 	operations := map[schema.GroupResource][]admissionregistrationv1.OperationType{}
 	for _, t := range targets {
 		operations[t.resource] = append(operations[t.resource], admissionregistrationv1.OperationType(t.operation))
@@ -201,11 +217,9 @@ func (p *planner) rules(targets []target) (rules []admissionregistrationv1.RuleW
 	}) {
 		slices.Sort(operations[resource])
 		rule := newRule(resource.Group, []string{resource.Resource}, operations[resource]...)
-		if versions := p.versions[resource]; versions != nil {
-			rule.APIVersions = slices.Sorted(slices.Values(versions))
-		}
+		rule.APIVersions[0] = targets[0].version
 		if i := slices.IndexFunc(rules, func(r admissionregistrationv1.RuleWithOperations) bool {
-			return r.APIGroups[0] == resource.Group && slices.Equal(r.APIVersions, rule.APIVersions) && slices.Equal(r.Operations, rule.Operations)
+			return r.APIGroups[0] == resource.Group && slices.Equal(r.Operations, rule.Operations)
 		}); i >= 0 {
 			rules[i].Resources = append(rules[i].Resources, resource.Resource)
 		} else {

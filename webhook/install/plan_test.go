@@ -82,14 +82,19 @@ func TestG20_CellsPartitionTheNamespaces(t *testing.T) {
 	}
 }
 
-// describe plans for policies, each given as "settings | resources | action", and lists each webhook on a line.
+// describe plans for policies, each given as "settings | resources | action" and for a Policy a last "|",
+// and lists each webhook on a line.
 func describe(t *testing.T, phase webhook.Phase, specs ...string) (lines []string) {
 	var policies []*policy.Policy
 	for n, spec := range specs {
 		parts := strings.Split(spec, "|")
 		var object policy.Object
-		err := yaml.Unmarshal(fmt.Appendf(nil, `{kind: ClusterPolicy, metadata: {name: p%d, annotations: {pod-policies.kyverno.io/autogen-controllers: none}},
-			spec: {%s rules: [{name: r, match: {any: [{resources: {%s}}]}, %s}]}}`, n, parts[0], parts[1], parts[2]), &object)
+		kind := "ClusterPolicy"
+		if len(parts) > 3 {
+			kind = "Policy"
+		}
+		err := yaml.Unmarshal(fmt.Appendf(nil, `{kind: %s, metadata: {name: p%d, annotations: {pod-policies.kyverno.io/autogen-controllers: none}},
+			spec: {%s rules: [{name: r, match: {any: [{resources: {%s}}]}, %s}]}}`, kind, n, parts[0], parts[1], parts[2]), &object)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -99,13 +104,21 @@ func describe(t *testing.T, phase webhook.Phase, specs ...string) (lines []strin
 		}
 		policies = append(policies, compiled)
 	}
-	match := func(route policy.Route) []cluster.Resource {
-		resource := schema.GroupVersionResource{Version: "v1", Resource: strings.ToLower(route.Kind) + "s"}
-		return []cluster.Resource{{GroupVersionResource: resource, Namespaced: route.Kind != "Namespace"}}
+	match := func(route policy.Route) (matched []cluster.Resource) {
+		for _, version := range []string{"v1", "v2"} {
+			if (version == "v1" || route.Kind == "Scaler") && (route.Version == "*" || route.Version == version) {
+				resource := schema.GroupVersionResource{Version: version, Resource: strings.ToLower(route.Kind) + "s"}
+				matched = append(matched, cluster.Resource{GroupVersionResource: resource, Namespaced: route.Kind != "Namespace"})
+			}
+		}
+		return matched
 	}
 	for _, h := range (planner{phase: phase, match: match, Installer: &Installer{Excluded: []string{"kube-system"}}}).plan(policy.NewSet(policies, nil)) {
 		selector := metav1.FormatLabelSelector(&metav1.LabelSelector{MatchExpressions: h.requirements[1:]})
 		for _, rule := range h.rules {
+			if rule.APIVersions[0] != "*" {
+				rule.Resources = append(rule.Resources, rule.APIVersions...)
+			}
 			lines = append(lines, fmt.Sprintf("%v %v %s fail=%v %ds conditions=%d live=%v", rule.Resources, rule.Operations, selector,
 				h.fail, h.timeout, len(h.conditions), h.path == webhook.Path(phase, webhook.UnknownSelector)))
 		}
@@ -125,7 +138,7 @@ func TestWebhooksAskForNoMoreThanPoliciesNeed(t *testing.T) {
 	)
 	var manySelectors, manyNames []string
 	for n := range 200 {
-		manySelectors = append(manySelectors, fmt.Sprintf("|%s, namespaceSelector: {matchLabels: {k%d: v}}|%s", pods, n%8, enforce))
+		manySelectors = append(manySelectors, condition+fmt.Sprintf("|%s, namespaceSelector: {matchLabels: {k%d: v}}|%s", pods, n%8, enforce))
 		manyNames = append(manyNames, fmt.Sprintf("|%s, namespaces: [n%d]|%s", pods, n%3, enforce))
 	}
 	for name, c := range map[string]struct {
@@ -148,7 +161,16 @@ func TestWebhooksAskForNoMoreThanPoliciesNeed(t *testing.T) {
 			[]string{"[pods] [CREATE] !app fail=true 10s conditions=1 live=false", "[pods] [CREATE] app fail=true 10s conditions=0 live=false"}},
 		"names share a webhook": {webhook.Validate, manyNames,
 			[]string{"[pods] [CREATE] kubernetes.io/metadata.name in (n0,n1,n2) fail=true 10s conditions=0 live=false"}},
-		"too many selectors widen it": {webhook.Validate, manySelectors, []string{"[pods] [CREATE] <none> fail=true 10s conditions=0 live=true"}},
+		"too many selectors widen it":               {webhook.Validate, manySelectors, []string{"[pods] [CREATE] <none> fail=true 10s conditions=0 live=true"}},
+		"a Policy reaches nothing at cluster scope": {webhook.Validate, []string{condition + "|kinds: [Namespace]|" + enforce + "|"}, nil},
+		"the only version needs no webhook of its own": {webhook.Validate, []string{"|" + pods + "|" + enforce, "|kinds: [v1/Pod], operations: [CREATE]|" + enforce},
+			[]string{"[pods] [CREATE] <none> fail=true 10s conditions=0 live=false"}},
+		"a version that one policy names changes nothing for another": {webhook.Validate, []string{
+			"|kinds: [Scaler], operations: [CREATE]|" + enforce, "|kinds: [v2/Scaler], operations: [CREATE]|" + enforce, "|kinds: [v1/Scaler], operations: [CREATE]|" + enforce + "|",
+		}, []string{
+			"[scalers v1] [CREATE] kubernetes.io/metadata.name in (default) fail=true 10s conditions=0 live=false",
+			"[scalers v2] [CREATE] <none> fail=true 10s conditions=0 live=false", "[scalers] [CREATE] <none> fail=true 10s conditions=0 live=false",
+		}},
 	} {
 		if got := describe(t, c.phase, c.specs...); !slices.Equal(got, c.want) {
 			t.Errorf("%s:\n got %q\nwant %q", name, got, c.want)

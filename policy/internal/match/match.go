@@ -129,6 +129,13 @@ func (b *Block) NamesOperations() bool {
 	return slices.ContainsFunc(b.Filters, func(f *Filter) bool { return len(f.Resources.Operations) > 0 })
 }
 
+// NamesVersion reports whether any filter has a kind in exactly this version.
+func (b *Block) NamesVersion(version string) bool {
+	return slices.ContainsFunc(b.Filters, func(f *Filter) bool {
+		return slices.ContainsFunc(f.Kinds, func(k Kind) bool { return k.Version == version })
+	})
+}
+
 // Defaults fill in what a filter or a request leaves open.
 type Defaults struct {
 	// Operations stand in for a filter's own. Nil means all.
