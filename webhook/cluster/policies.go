@@ -99,12 +99,14 @@ func (c *Cluster) WatchPolicies(ctx context.Context, exceptionNamespaces []strin
 // Current returns the latest snapshot.
 func (p *Policies) Current() *Snapshot { return p.snapshot.Load() }
 
-// Stored returns the policies as last seen, sorted by key. They may be newer than [Policies.Current].
+// Stored returns the policies as last seen, ClusterPolicies first and by name. They may be newer than [Policies.Current].
 func (p *Policies) Stored() (stored []Stored) {
 	for _, mirror := range p.policies {
 		stored = append(stored, mirror.Values()...)
 	}
-	slices.SortFunc(stored, func(a, b Stored) int { return strings.Compare(a.Policy.Key(), b.Policy.Key()) })
+	slices.SortFunc(stored, func(a, b Stored) int {
+		return cmp.Or(strings.Compare(a.Policy.Namespace, b.Policy.Namespace), strings.Compare(a.Policy.Name, b.Policy.Name))
+	})
 	return stored
 }
 
