@@ -45,4 +45,9 @@ func TestApplyPreviewsAPolicyOnTheCluster(t *testing.T) {
 	preview(c, 0, "no rule selects any", "--namespace", other)
 	preview(c, 1, `no object named "gone"`, "--resource", "gone")
 	preview(c.As(t, "nobody"), 1, "403 Forbidden")
+
+	policy = harness.WriteFile(t, "admission-policy.yaml", `{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: p}, spec: {
+  matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]},
+  validations: [{expression: "object.metadata.name == 'good'"}]}}`)
+	preview(c, 1, "pass: 1, fail: 1, warn: 0, error: 0", "--namespace", selected)
 }

@@ -78,6 +78,7 @@ func (c *compiler) boundRule(spec *admissionSpec, program *cel.Program, constrai
 		}
 		return narrowed(s)
 	}}
+	rule.routes = routesOf(spec.MatchConstraints)
 	if name != "" {
 		rule.properties = c.value(Object{"binding": name}, path)
 	}

@@ -2,12 +2,15 @@ package policy
 
 import (
 	"slices"
+	"strings"
 
+	admissionv1 "k8s.io/api/admission/v1"
 	v1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/admission/plugin/webhook/predicates/rules"
+	"k8s.io/utils/ptr"
 
 	"github.com/attestgate/attestgate/policy/internal/match"
 	"github.com/attestgate/attestgate/policy/internal/tree"
@@ -53,4 +56,20 @@ func (s *scope) matchesAny(named []v1.NamedRuleWithOperations) bool {
 			nil, nil, r.Kind, r.Namespace, r.Name, resource, r.SubResource, admission.Operation(r.Operation), nil, r.DryRun, nil)}
 		return matcher.Matches() && (len(rule.ResourceNames) == 0 || slices.Contains(rule.ResourceNames, r.Name))
 	})
+}
+
+// routesOf covers the creation of what a policy's matchConstraints name.
+func routesOf(spec *v1.MatchResources) (routes []Route) {
+	for _, rule := range ptr.Deref(spec, v1.MatchResources{}).ResourceRules {
+		for _, group := range rule.APIGroups {
+			for _, version := range rule.APIVersions {
+				for _, written := range rule.Resources {
+					route := Route{Group: group, Version: version, Kind: "*", Operations: []admissionv1.Operation{admissionv1.Create}}
+					route.Resource, route.SubResource, _ = strings.Cut(written, "/")
+					routes = append(routes, route)
+				}
+			}
+		}
+	}
+	return routes
 }

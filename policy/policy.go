@@ -82,7 +82,8 @@ type Rule struct {
 	// Access lists what a generate or mutate-existing rule touches.
 	Access []Access
 
-	// selects, if set, stands in for match and exclude, and the rule is tried on every kind.
+	// selects and routes, if set, stand in for match and exclude, and the rule is tried on every kind.
+	routes         []Route
 	selects        guard
 	match, exclude *match.Block
 	// operations stand in for those of a filter that lists none.

@@ -22,6 +22,8 @@ type Route struct {
 	Operations []admissionv1.Operation
 	// NamespaceSelector covers namespaceSelector, plain namespaces and a Policy's own. Nil means all.
 	NamespaceSelector *metav1.LabelSelector
+	// Resource narrows Kind by its plural. Only Kubernetes' own policy kinds set it.
+	Resource string
 }
 
 var anyKind = []match.Kind{{Group: "*", Version: "*", Kind: "*"}}
@@ -29,7 +31,7 @@ var anyKind = []match.Kind{{Group: "*", Version: "*", Kind: "*"}}
 // Routes returns the requests that the rule must see.
 func (r *Rule) Routes() (routes []Route) {
 	if r.match == nil {
-		return nil
+		return r.routes
 	}
 	if r.match.All {
 		return r.routesFor(r.match.Filters)

@@ -158,14 +158,17 @@ func (k *Kinds) Match(route policy.Route) (matched []Resource) {
 	matches := func(kind schema.GroupVersionKind) bool {
 		return glob(route.Kind, kind.Kind) && glob(route.Group, kind.Group) && glob(route.Version, kind.Version)
 	}
-	wildcard := strings.ContainsAny(route.Kind, "*?")
+	wildcard := strings.ContainsAny(cmp.Or(route.Resource, route.Kind), "*?")
 	for _, r := range k.all() {
+		if route.Resource != "" && !glob(route.Resource, r.Resource) {
+			continue
+		}
 		if matches(r.GroupVersion().WithKind(r.Kind)) {
 			ephemeral := route.SubResource == "" && r.Group == "" && r.SubResource == "ephemeralcontainers"
 			if (glob(route.SubResource, r.SubResource) || ephemeral) && (!wildcard || !vital(r)) {
 				matched = append(matched, r)
 			}
-		} else if route.SubResource == "" && !wildcard && matches(r.takes) {
+		} else if route.SubResource+route.Resource == "" && !wildcard && matches(r.takes) {
 			matched = append(matched, r)
 		}
 	}
