@@ -96,13 +96,15 @@ func (c *compiler) call(w *api.APICall, path *field.Path) late[Call] {
 }
 
 // escapeInURL keeps a value from starting a query, adding a parameter or
-// leaving its place in a path. A value that starts the URL is taken as it is.
+// leaving its place in a host or a path. A value that starts the URL is taken as it is.
 func escapeInURL(before, value string) (string, error) {
 	switch {
 	case before == "":
 		return value, nil
 	case strings.Contains(before, "?"):
 		return strings.NewReplacer("%3D", "=", "%2C", ",").Replace(url.QueryEscape(value)), nil
+	case strings.Contains(before, "://") && strings.Count(before, "/") == 2 && strings.ContainsAny(value, "/@"):
+		return "", outage{fmt.Errorf("%q cannot stand in a URL's host", tree.Brief(value))}
 	case strings.ContainsAny(value, "?#%\\") || slices.Contains(strings.Split(value, "/"), ".."):
 		return "", outage{fmt.Errorf("%q cannot stand in a URL's path", tree.Brief(value))}
 	}

@@ -22,6 +22,7 @@ func TestValidateResultsAndMessages(t *testing.T) {
 		{"validate: {anyPattern: [{spec: {a: 1}}, {kind: '{{ request.kind.kind }}'}]}", "pass"},
 		{"validate: {message: m, foreach: [{list: request.object.spec.containers, deny: {conditions: [{key: '{{ elementIndex }}', operator: Equals, value: 1, message: 'see {{ element.name }}'}]}}]}", "fail: validation failure: m; see c1"},
 		{"validate: {foreach: [{list: request.object.spec.volumes, deny: {}}]}", ""},
+		{"validate: {foreach: [{list: 'request.object.spec.containers[].image', elementScope: true, deny: {}}]}", "error: validation failure: elementScope"},
 		{"preconditions: [{key: a, operator: Equals, value: b}], validate: {deny: {}}", "skip: preconditions not met"},
 		{denyIf("{{ request.object.spec.nope }}", "Equals", "x"), `error: failed to check deny conditions: failed to resolve request.object.spec.nope`},
 		{denyIf("{{ images.containers.c1.reference }}", "Equals", "'docker.io/b:latest'"), "fail"},
@@ -167,5 +168,24 @@ func TestEvaluationNeverChangesItsInputAndThePatchGivesTheOutput(t *testing.T) {
 	}
 	if changed < 100 {
 		t.Errorf("only %d objects were changed", changed)
+	}
+}
+
+func TestAConvertedRequestIsOnlyForRulesThatNameItsVersion(t *testing.T) {
+	request := policy.NewRequest(workload(t, "Deployment", podSpec("a")))
+	request.Resource = request.Kind.GroupVersion().WithResource("deployments")
+	request.SentKind, request.SentResource = request.Kind, request.Resource
+	request.SentKind.Version, request.SentResource.Version = "v2", "v2"
+	for kind, want := range map[string]string{"apps/v1/Deployment": "fail: v2 as v1", "Deployment": ""} {
+		rule := "match: {resources: {kinds: [" + kind + "]}}, validate: {message: '{{ request.requestKind.version }} as {{ request.kind.version }}', deny: {}}"
+		decide(&policy.Engine{}, ruleSet(t, rule), request).expect(t, want)
+	}
+}
+
+func TestAValueCannotChooseAServicesHost(t *testing.T) {
+	for value, want := range map[string]string{"a-1": "pass", "a:8443": "pass", "evil.test/": "error", "x@evil.test": "error"} {
+		rule := "context: [{name: v, apiCall: {service: {url: 'https://{{ request.name }}.shop.svc/x'}}}], " + denyIf("{{ v }}", "Equals", "never")
+		request := policy.NewRequest(edited(podOf(t, "a"), "metadata.name", value))
+		decide(&policy.Engine{Cluster: &fakeCluster{reply: "x"}}, ruleSet(t, rule), request).expect(t, want)
 	}
 }

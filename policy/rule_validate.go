@@ -225,11 +225,14 @@ func (c *compiler) validateEach(entries []api.ForEachValidation, w wording, path
 	return func(s *scope) (result outcome) {
 		for i, l := range loops {
 			for inner, err := range l.elements(s) {
+				if err == nil {
+					err = inner.narrow(entries[i].ElementScope)
+				}
 				out := outcome{}
 				if err != nil {
 					out = errored(err)
 				} else {
-					out = bodies[i](inner.narrowed(entries[i].ElementScope))
+					out = bodies[i](inner)
 				}
 				// A definite failure outranks an error in an earlier element, which failurePolicy might excuse.
 				switch {
@@ -247,14 +250,17 @@ func (c *compiler) validateEach(entries []api.ForEachValidation, w wording, path
 	}
 }
 
-// narrowed makes the current element the subject of patterns, as elementScope asks.
-func (s *scope) narrowed(elementScope *bool) *scope {
+// narrow makes the current element the subject of patterns, as elementScope asks.
+func (s *scope) narrow(elementScope *bool) error {
 	link := s
 	for link.element == nil {
 		link = link.parent
 	}
 	if _, isObject := link.element.value.(Object); ptr.Deref(elementScope, isObject) {
+		if !isObject {
+			return errors.New("elementScope is true, but the element is not an object")
+		}
 		s.subject = link.element.value // the link is this element's own
 	}
-	return s
+	return nil
 }
