@@ -35,7 +35,7 @@ type imageBatch struct {
 	// turn is held by the check that is using the evaluation, and released while it waits for a registry.
 	turn sync.Mutex
 	// resolutions makes each tag resolve once, whichever rules ask.
-	resolutions map[registry.Image]func() (registry.Image, error)
+	resolutions map[registry.Image]*resolution
 }
 
 // plannedRule is a rule whose checks are checks[from:to] of its batch, or whose outcome was settled before any.
@@ -173,14 +173,18 @@ func (b *imageBatch) run() {
 
 // pin appends the digest to each reference that an entry verified and none refused.
 func (b *imageBatch) pin() {
+	settled := map[string]bool{}
+	for _, check := range b.checks {
+		if check.finding.reason != "" {
+			settled[tree.Pointer(check.ref.path...)] = true
+		}
+	}
 	var object any = b.object
 	for _, check := range b.checks {
-		refused := slices.ContainsFunc(b.checks, func(other *imageCheck) bool {
-			return other.finding.reason != "" && slices.Equal(other.ref.path, check.ref.path)
-		})
+		at := tree.Pointer(check.ref.path...)
 		// An extractor may have cut the reference out of a longer string.
-		if written, _ := tree.Walk(b.object, check.ref.path).(string); !refused && strings.HasSuffix(written, check.ref.written) {
-			object = tree.With(object, check.ref.path, written+"@"+check.image.Digest)
+		if written, _ := tree.Walk(b.object, check.ref.path).(string); !settled[at] && strings.HasSuffix(written, check.ref.written) {
+			object, settled[at] = tree.With(object, check.ref.path, written+"@"+check.image.Digest), true
 		}
 	}
 	b.setObject(object.(Object))

@@ -115,21 +115,33 @@ func (c *imageCheck) resolve() error {
 	b := c.batch
 	tag := registry.Image{Registry: c.image.Registry, Path: c.image.Repository(), Tag: c.image.Identifier()}
 	if b.resolutions == nil {
-		b.resolutions = map[registry.Image]func() (registry.Image, error){}
+		b.resolutions = map[registry.Image]*resolution{}
 	}
-	resolution := b.resolutions[tag]
-	if resolution == nil {
-		resolution = sync.OnceValues(func() (registry.Image, error) {
-			// An earlier digest is good only for pinning: otherwise the node would pull another.
-			return b.engine.Verifier.Resolve(b.ctx, c.ref.image, c.login.Credentials, b.phase != pinning)
-		})
-		b.resolutions[tag] = resolution
+	if b.resolutions[tag] == nil {
+		b.resolutions[tag] = &resolution{failures: map[string]error{}}
 	}
+	r, login := b.resolutions[tag], c.login.ID()
 	return c.wait(func() error {
-		resolved, err := resolution()
-		c.image.Digest = resolved.Digest
-		return err
+		r.Lock()
+		defer r.Unlock()
+		if r.digest == "" && r.failures[login] == nil {
+			// An earlier digest is good only for pinning: otherwise the node would pull another.
+			resolved, err := b.engine.Verifier.Resolve(b.ctx, c.ref.image, c.login.Credentials, b.phase != pinning)
+			if r.failures[login] = err; err == nil {
+				r.digest = resolved.Digest
+			}
+		}
+		c.image.Digest = r.digest
+		return r.failures[login]
 	})
+}
+
+// resolution is a tag's one digest. A failure counts only for the credentials that met it,
+// or a rule with no login would turn the others' refusals into errors.
+type resolution struct {
+	sync.Mutex
+	digest   string
+	failures map[string]error
 }
 
 func (c *imageCheck) query(image registry.Image, d *demand, a *attestor) verify.Query {
