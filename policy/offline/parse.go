@@ -26,8 +26,8 @@ import (
 const (
 	// maxFileBytes holds `kubectl get -o json` of 10,000 workloads.
 	maxFileBytes = 256 << 20
-	// maxYAMLBytes and maxYAMLMarks bound one YAML document. Each line, colon and
-	// comma may bring a node of 200 bytes; a List of 10,000 workloads has three million.
+	// maxYAMLBytes and maxYAMLMarks bound one YAML document. Each line and
+	// punctuation mark may bring a node of 200 bytes; a List of 10,000 workloads has three million.
 	maxYAMLBytes = 64 << 20
 	maxYAMLMarks = 5_000_000
 	// maxDepth is four times that of the deepest CRD schemas.
@@ -129,8 +129,12 @@ func (s section) roots() ([]*yaml.Node, error) {
 	if len(s.text) > maxYAMLBytes {
 		return nil, fmt.Errorf("the document is larger than %d MiB; split it, or give it as JSON", maxYAMLBytes>>20)
 	}
-	if bytes.Count(s.text, []byte("\n"))+bytes.Count(s.text, []byte(":"))+bytes.Count(s.text, []byte(",")) > maxYAMLMarks {
-		return nil, fmt.Errorf("the document has more than %d lines, colons and commas; split it, or give it as JSON", maxYAMLMarks)
+	marks := 0
+	for _, mark := range []string{"\n", "\r", ":", ",", "[", "{", "- ", "? "} {
+		marks += bytes.Count(s.text, []byte(mark))
+	}
+	if marks-bytes.Count(s.text, []byte("\r\n")) > maxYAMLMarks {
+		return nil, fmt.Errorf("the document has more than %d lines and punctuation marks; split it, or give it as JSON", maxYAMLMarks)
 	}
 	var roots []*yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(s.text)); ; {
