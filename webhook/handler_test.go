@@ -2,7 +2,9 @@ package webhook
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -198,4 +200,25 @@ spec:
 	if response := webhooktest.Call(f, "/mutate", pod("nginx")); response.Allowed || response.Patch != nil {
 		t.Errorf("answered %+v", response)
 	}
+}
+
+func TestG32_ADryRunGetsTheRealVerdictAndPatch(t *testing.T) {
+	f := newFixture(t, imagePolicy)
+	f.Commit = func(context.Context, Admission) error { return errors.New("committed") }
+	signed, unsigned := f.release("web:v1"), f.registry.PushImage("web:v2")
+	dry := func(image string) webhooktest.Outcome {
+		request := pod(image)
+		request.DryRun = new(true)
+		return webhooktest.Admit(f, request)
+	}
+	wantAdmitted(t, dry(byTag(signed)), signed.String())
+	wantWords(t, dry(byTag(unsigned)).Denial, ": unsigned")
+	wantWords(t, webhooktest.Admit(f, pod(byTag(signed))).Denial, "committed")
+}
+
+func TestG23_TheHandlerOutlivesARuleThatCannotBeEvaluated(t *testing.T) {
+	f := newFixture(t, strings.Replace(labelPolicy, `pattern: {metadata: {labels: {team: "?*"}}}`,
+		"deny: {conditions: [{key: '{{ divide(`1`, length(request.object.spec.containers)) }}', operator: Equals, value: 0}]}", 1))
+	wantWords(t, webhooktest.Admit(f, pod()).Denial, "divide")
+	wantAdmitted(t, webhooktest.Admit(f, pod("nginx")))
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -26,6 +27,8 @@ const (
 	// take turns within maxLargeBytesInFlight. Ordinary ones never wait for them.
 	largeReviewBytes      = 128 << 10
 	maxLargeBytesInFlight = 8 << 20
+	// maxLargeReadTime is how long a sender may keep its turn without finishing.
+	maxLargeReadTime = 2 * time.Second
 )
 
 var (
@@ -68,6 +71,7 @@ func serveReview(ctx context.Context, w http.ResponseWriter, r *http.Request, ma
 			return
 		}
 		defer largeReviews.Release(size)
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(maxLargeReadTime)) // only a recorder has none
 		buffer = bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
 	} else {
 		buffer = buffers.Get().(*bytes.Buffer)

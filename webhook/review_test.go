@@ -2,7 +2,9 @@ package webhook
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"reflect"
@@ -123,5 +125,22 @@ func TestAPathCarriesItsSelector(t *testing.T) {
 		if _, selector, ok := parsePath(unreadable); !ok || selector.Empty() || selector.Matches(inside) {
 			t.Errorf("%s trusts a copy of the namespace", unreadable)
 		}
+	}
+}
+
+func TestG21_ASenderThatStallsKeepsNoLargeReviewWaiting(t *testing.T) {
+	server := httptest.NewServer(newFixture(t))
+	defer server.Close()
+	stalled, err := net.Dial("tcp", server.Listener.Addr().String())
+	must(t, err)
+	defer stalled.Close()
+	fmt.Fprintf(stalled, "POST /validate HTTP/1.1\r\nHost: gate\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n", maxReviewBytes)
+	_, err = stalled.Read(make([]byte, 1)) // the handler has its turn, and asks for the body
+	must(t, err)
+
+	reply, err := http.Post(server.URL+"/validate", "application/json", strings.NewReader(updateReview+strings.Repeat(" ", 2<<20)))
+	must(t, err)
+	if reply.Body.Close(); reply.StatusCode != http.StatusOK {
+		t.Errorf("answered %s", reply.Status)
 	}
 }
