@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [e2e, differential, sigstore, bench, release]
+  build-tags: [e2e, differential, sigstore, bench, release, limits]
   allow-serial-runners: true
 linters:
   default: standard

@@ -192,3 +192,26 @@ soak: $(TOOLS)/kubernetes-$(KUBERNETES).done $(MEASURED)
 bench-scan: $(TOOLS)/kubernetes-$(KUBERNETES).done
 	go test -tags e2e,bench -count=1 -v -timeout 0 -run TestScanBenchmark ./e2e/background \
 		-pod-security "$(abspath $(POD_SECURITY))"
+
+# make fuzz [FUZZTIME=10s] [FUZZ=Policy] runs each target in turn. A failing input is saved under its package's testdata/fuzz.
+# make limits tries each measured row of docs/limits.md, and needs Linux. make vulncheck needs the network.
+FUZZTIME    ?= 1m
+GOVULNCHECK := 1.10.0
+
+.PHONY: fuzz limits vulncheck
+
+fuzz:
+	@failed=; for found in $$(git grep --untracked -o '^func Fuzz[A-Za-z]*' -- '*_test.go' | sed 's|/[^/]*:func |:|' | grep '$(FUZZ)'); do \
+		echo "== $$found"; \
+		go test ./$${found%:*} -run '^$$' -fuzz "^$${found#*:}\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x || failed="$$failed $$found"; \
+	done; test -z "$$failed" || { echo "failed:$$failed"; exit 1; }
+
+limits: build
+	ATTESTGATE_BINARY=$(CURDIR)/bin/attestgate go test -tags limits -count=1 -v -timeout 30m -run 'TestLimits/$(CASES)' ./e2e/limits
+
+vulncheck: $(TOOLS)/govulncheck-$(GOVULNCHECK).done
+	$(TOOLS)/bin/govulncheck $(VULNCHECK_FLAGS) ./...
+
+$(TOOLS)/govulncheck-%.done:
+	$(call go-install,golang.org/x/vuln/cmd/govulncheck@v$*)
+	$(call link,govulncheck) && touch $@

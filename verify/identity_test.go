@@ -263,3 +263,24 @@ func TestSplitKeys(t *testing.T) {
 		}
 	}
 }
+
+// FuzzKeys wants any text to give an error, or keys that read back as themselves.
+func FuzzKeys(f *testing.F) {
+	key := verifytest.NewKeySigner().PublicKey()
+	for _, seed := range []string{key, "# a\r\n  " + key + key, key[:80], sigstore.CertificateChain()} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		_, _ = verify.NewAuthority(verify.AuthoritySpec{CertificateChain: text, TSAChain: text})
+		keys, err := verify.SplitKeys(text)
+		if err == nil && len(keys) != strings.Count(text, "-----BEGIN") {
+			t.Fatalf("%d keys from %q", len(keys), text)
+		}
+		for _, key := range keys {
+			if again, err := verify.SplitKeys(key); err != nil || len(again) != 1 || again[0] != key {
+				t.Fatalf("%q reads back as %q, %v", key, again, err)
+			}
+			_, _ = verify.NewAuthority(verify.AuthoritySpec{Key: key})
+		}
+	})
+}

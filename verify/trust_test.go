@@ -171,3 +171,31 @@ func TestG28_LogsAndKeyServicesAreFenced(t *testing.T) {
 		t.Errorf("reached with %q", requests)
 	}
 }
+
+type stalledKeyService struct {
+	kms.SignerVerifier
+	released chan struct{}
+}
+
+func (s stalledKeyService) PublicKey(...signature.PublicKeyOption) (crypto.PublicKey, error) {
+	<-s.released
+	return nil, errors.New("too late")
+}
+
+func TestG21_AStalledKeyServiceIsNamedAndDelaysNoOtherKey(t *testing.T) {
+	service := stalledKeyService{released: make(chan struct{})}
+	defer close(service.released)
+	kms.AddProvider("hashivault://", func(context.Context, string, crypto.Hash, ...signature.RPCOption) (kms.SignerVerifier, error) {
+		return service, nil
+	})
+	w, _, byPEM := signedWorld(t, verifytest.RegistryOptions{})
+	w.passes(byPEM)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+	defer cancel()
+	_, err := w.verifier.Verify(ctx, query(byPEM.Image, verify.AuthoritySpec{KMS: "hashivault://release", IgnoreTlog: true}))
+	if err == nil || err.Error() != "the key service for hashivault://release did not answer in time" {
+		t.Errorf("got %v", err)
+	}
+	byPEM.NoCache = true
+	w.passes(byPEM)
+}

@@ -3,6 +3,7 @@ package registry
 import (
 	"net/http"
 	"net/netip"
+	"strings"
 	"testing"
 )
 
@@ -67,4 +68,32 @@ func TestParseChallenge(t *testing.T) {
 			t.Errorf("%s: got %+v", header, got)
 		}
 	}
+}
+
+// FuzzPullSecret wants a login to go to a host only if its entry names that host or has a wildcard.
+func FuzzPullSecret(f *testing.F) {
+	f.Add(`{"auths": {"https://example.com/v2/team": {"auth": "YTpi"}}}`, "example.com/team/app")
+	f.Add(`{"*.example.com:5000": {"username": "a", "password": "b"}, "[": 7}`, "a.example.com:5000/app")
+	f.Fuzz(func(t *testing.T, config, reference string) {
+		image, err := ParseImage(reference)
+		if err != nil {
+			return
+		}
+		logins, _ := matchDockerConfig([]byte(config), image)
+		if text := strings.ToLower(config); len(logins) > 0 && !strings.ContainsAny(text, `*?[\`) && !strings.Contains(text, image.Registry) {
+			t.Errorf("%s gave a login for %s", config, image.Registry)
+		}
+	})
+}
+
+// FuzzChallenge wants a realm to come only from a Bearer challenge.
+func FuzzChallenge(f *testing.F) {
+	f.Add(`Basic realm="r", Bearer realm="https://a/token",service=s,scope="a,\"b"`)
+	f.Fuzz(func(t *testing.T, header string) {
+		got := parseChallenge(http.Header{"Www-Authenticate": {header}})
+		_, offered, _ := strings.Cut(strings.ToLower(header), "bearer ")
+		if got.realm != "" && !strings.Contains(offered, "realm") || len(got.realm)+len(got.service) > len(header) {
+			t.Errorf("%q gave %+v", header, got)
+		}
+	})
 }
