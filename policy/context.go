@@ -27,6 +27,9 @@ type contextEntry struct {
 	computed, supplied bool
 }
 
+// maxContextBytes holds the largest reply of the API server and as much again made from it.
+const maxContextBytes = 128 << 20
+
 type loader func(*scope) (any, error)
 
 func (c *compiler) context(written []api.ContextEntry, path *field.Path) (entries []*contextEntry) {
@@ -56,9 +59,31 @@ func (c *compiler) context(written []api.ContextEntry, path *field.Path) (entrie
 		case "globalReference":
 			entry.load = c.globalEntry(w.GlobalReference, at.Child("globalReference"))
 		}
+		// A ConfigMap and a global entry are shared between requests.
+		if w.ConfigMap == nil && w.GlobalReference == nil {
+			entry.load = entry.load.measured()
+		}
 		entries = append(entries, entry)
 	}
 	return entries
+}
+
+// measured counts a value towards maxContextBytes for as long as its rule or foreach element keeps it.
+func (load loader) measured() loader {
+	return func(s *scope) (any, error) {
+		value, err := load(s)
+		size, total := tree.Size(value, maxContextBytes), 0
+		for link := s; link.parent != nil; link = link.parent {
+			if link.element != nil || link.parent.parent == nil {
+				link.held, size = link.held+size, 0
+				total += link.held
+			}
+		}
+		if total > maxContextBytes {
+			return nil, outage{fmt.Errorf("the context entries hold more than %d MiB", maxContextBytes>>20)}
+		}
+		return value, err
+	}
 }
 
 func (c *compiler) variableEntry(w *api.Variable, path *field.Path) (_ loader, authored bool) {

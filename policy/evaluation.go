@@ -19,6 +19,9 @@ import (
 // evaluation. The largest object has room for about a tenth of that many list items.
 const maxSteps = 2_000_000
 
+// maxProducedBytes bounds the patches and generated objects of one evaluation together, as a loop can repeat the largest value.
+const maxProducedBytes = 64 << 20
+
 // evaluation is the state of one call to the Engine. It looks up each thing at most once.
 type evaluation struct {
 	ctx     context.Context
@@ -30,7 +33,8 @@ type evaluation struct {
 	target match.Target
 	root   scope
 	now    time.Time
-	steps  int
+	// steps and produced are what has been spent of maxSteps and maxProducedBytes.
+	steps, produced int
 
 	old       memo[Object]
 	namespace memo[Object]
@@ -104,11 +108,22 @@ func (ev *evaluation) step() error {
 	if ev.steps++; ev.steps > maxSteps {
 		return fmt.Errorf("the rules loop over more than %d elements", maxSteps)
 	}
-	if ev.steps%64 == 0 && ev.ctx.Err() != nil {
+	if ev.ctx.Err() != nil {
 		return errors.New("the rules did not finish in time")
 	}
 	return nil
 }
+
+// produce accounts for a patch or a generated object.
+func (ev *evaluation) produce(size int) error {
+	if ev.produced += size; ev.produced > maxProducedBytes {
+		return fmt.Errorf("the rules make more than %d MiB of patches and objects", maxProducedBytes>>20)
+	}
+	return nil
+}
+
+// Context serves expr.Env.
+func (ev *evaluation) Context() context.Context { return ev.ctx }
 
 func (ev *evaluation) oldObject() (Object, error) {
 	if ev.request.OldObject == nil {

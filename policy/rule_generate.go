@@ -16,6 +16,9 @@ import (
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
+// generatedOverhead is about the memory of the smallest generated object.
+const generatedOverhead = 1 << 10
+
 // generator returns the objects that one generate pattern asks for.
 type generator func(*scope) ([]Generated, error)
 
@@ -38,6 +41,9 @@ func (c *compiler) generateRule(rule *Rule, path *field.Path) {
 				var some []Generated
 				if err == nil {
 					some, err = each(inner)
+				}
+				for _, generated := range some {
+					err = cmp.Or(err, s.produce(generatedOverhead+tree.Size(generated.Object, maxProducedBytes)))
 				}
 				if err != nil {
 					return nil, err

@@ -17,6 +17,24 @@ import (
 // maxObjectBytes stops patches that copy an object into itself. It is several times what etcd stores.
 const maxObjectBytes = 8 << 20
 
+// checkEveryBytes of patches, a loop's object is measured. After each, the loop would take quadratic time.
+const checkEveryBytes = 256 << 10
+
+var errObjectTooLarge = fmt.Errorf("the patched object is larger than %d MiB, or nested too deep", maxObjectBytes>>20)
+
+// sizedPatch is a patch and about how many bytes it has.
+type sizedPatch struct {
+	apply patch.Patch
+	size  int
+}
+
+func sized(compile func(any) (patch.Patch, error)) func(any) (sizedPatch, error) {
+	return func(node any) (sizedPatch, error) {
+		apply, err := compile(node)
+		return sizedPatch{apply, tree.Size(node, maxProducedBytes)}, err
+	}
+}
+
 // mutation returns a changed object, or the same one.
 type mutation func(*scope, Object) (Object, error)
 
@@ -52,39 +70,42 @@ func (m mutation) run(s *scope, object Object) (patched Object, changed bool, er
 		return object, false, nil
 	}
 	if !tree.Fits(patched, maxObjectBytes) {
-		return nil, false, fmt.Errorf("the patched object is larger than %d MiB", maxObjectBytes>>20)
+		return nil, false, errObjectTooLarge
 	}
 	return patched, !tree.Equal(object, patched), nil
 }
 
 func (c *compiler) mutation(written api.Patch, loops []api.ForEachMutation, path *field.Path) mutation {
-	var compiled late[patch.Patch]
+	var compiled late[sizedPatch]
 	form := c.oneOf(path, given{"patchStrategicMerge", written.PatchStrategicMerge != nil},
 		given{"patchesJson6902", written.PatchesJSON6902 != ""}, given{"foreach", len(loops) > 0})
 	switch at := path.Child(form); form {
 	case "foreach":
 		return c.mutateEach(loops, at)
 	case "patchStrategicMerge":
-		compiled = lateTree(c, c.decode(written.PatchStrategicMerge, at), at, patch.CompileMerge)
+		compiled = lateTree(c, c.decode(written.PatchStrategicMerge, at), at, sized(patch.CompileMerge))
 	case "patchesJson6902":
 		compiled = c.operations(written.PatchesJSON6902, at)
 	}
 	return func(s *scope, object Object) (Object, error) {
-		apply, err := compiled(s.about(object))
-		if err != nil {
+		p, err := compiled(s.about(object))
+		if err = cmp.Or(err, s.produce(p.size)); err != nil {
 			return nil, err
 		}
-		return apply(object)
+		if s.produced%checkEveryBytes < p.size && !tree.Fits(object, maxObjectBytes) {
+			return nil, errObjectTooLarge
+		}
+		return p.apply(object)
 	}
 }
 
-func (c *compiler) operations(text string, path *field.Path) late[patch.Patch] {
+func (c *compiler) operations(text string, path *field.Path) late[sizedPatch] {
 	operations, err := template.ParseYAML(text)
 	if !c.check(path, err) {
 		return nil
 	}
 	c.reads(path, operations)
-	return buildLate(c, operations, path, func(node any) (_ patch.Patch, err error) {
+	return buildLate(c, operations, path, sized(func(node any) (_ patch.Patch, err error) {
 		// The whole patch may be one variable that holds YAML.
 		if text, isText := node.(string); isText && !operations.Static() {
 			if node, err = template.DecodeYAML(text); err != nil {
@@ -92,7 +113,7 @@ func (c *compiler) operations(text string, path *field.Path) late[patch.Patch] {
 			}
 		}
 		return patch.CompileOperations(node)
-	})
+	}))
 }
 
 func (c *compiler) mutateEach(entries []api.ForEachMutation, path *field.Path) mutation {

@@ -29,6 +29,9 @@ type scope struct {
 	element *element
 	// or the fields of an attestation's predicate.
 	predicate map[string]any
+
+	// held is the size of the context entries loaded under a rule's first link or an element's.
+	held int
 }
 
 func (s *scope) link() *scope {

@@ -124,4 +124,5 @@ func search(expression string, data any) (any, error) {
 type wallClock struct{}
 
 func (wallClock) Lookup(string) (any, bool, error) { return nil, false, nil }
+func (wallClock) Context() context.Context         { return context.Background() }
 func (wallClock) Now() time.Time                   { return time.Now() }

@@ -1,6 +1,7 @@
 package cond
 
 import (
+	"context"
 	"math/rand/v2"
 	"strconv"
 	"strings"
@@ -13,6 +14,7 @@ import (
 type noVariables struct{}
 
 func (noVariables) Lookup(string) (any, bool, error) { return nil, false, nil }
+func (noVariables) Context() context.Context         { return context.Background() }
 func (noVariables) Now() time.Time                   { return time.Time{} }
 func (noVariables) Authored(string) bool             { return false }
 

@@ -6,6 +6,7 @@
 package expr
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -19,6 +20,8 @@ type Env interface {
 	// Lookup returns a variable, which may be [Lazy].
 	Lookup(name string) (value any, found bool, err error)
 	Now() time.Time
+	// Context ends a look-up of a host name.
+	Context() context.Context
 }
 
 // Lazy is an object whose fields are built only when read. A field may be Lazy too; Whole is a plain tree.

@@ -1,6 +1,7 @@
 package expr
 
 import (
+	"context"
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/x509"
@@ -28,6 +29,7 @@ func (s scope) Lookup(name string) (any, bool, error) {
 }
 func (s scope) Field(name string) (any, bool, error) { return s.Lookup(name) }
 func (s scope) Whole() (any, error)                  { return map[string]any{"whole": true}, nil }
+func (scope) Context() context.Context               { return context.Background() }
 func (scope) Now() time.Time                         { return time.Date(2030, 1, 2, 3, 4, 5, 0, time.FixedZone("", 3600)) }
 
 func must[T any](v T, err error) T {

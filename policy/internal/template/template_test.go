@@ -1,6 +1,7 @@
 package template
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -15,6 +16,7 @@ import (
 type scope map[string]any
 
 func (s scope) Lookup(name string) (any, bool, error) { v, found := s[name]; return v, found, nil }
+func (scope) Context() context.Context                { return context.Background() }
 func (scope) Now() time.Time                          { return time.Time{} }
 func (scope) Authored(name string) bool               { return name != "request" }
 

@@ -77,7 +77,7 @@ func compile(node any, path []string) (*Value, error) {
 		return &Value{constant: node}, nil
 	}
 	if static {
-		constant, err := v.eval(nil)
+		constant, err := v.eval(nil, new(maxBytes))
 		return &Value{constant: constant}, err
 	}
 	return v, nil
@@ -92,23 +92,33 @@ func (v *Value) Eval(env Env) (any, error) {
 	if v.Static() {
 		return v.constant, nil
 	}
-	result, err := v.eval(env)
-	if err == nil && v.text == nil && !tree.Fits(result, maxBytes) {
-		return nil, errTooLarge
+	if v.text != nil {
+		return v.evalText(env)
 	}
-	return result, err
+	left := maxBytes
+	return v.eval(env, &left)
 }
 
-func (v *Value) eval(env Env) (result any, err error) {
+func (v *Value) evalText(env Env) (any, error) {
+	if v.at != nil {
+		env = inPlace{env, v.at}
+	}
+	return v.text.Eval(env)
+}
+
+// eval takes each variable's size from left as it goes, so that a tree that is too large is never built.
+func (v *Value) eval(env Env, left *int) (result any, err error) {
 	switch {
-	case v.at != nil:
-		return v.text.Eval(inPlace{env, v.at})
 	case v.text != nil:
-		return v.text.Eval(env)
+		result, err = v.evalText(env)
+		if *left -= tree.Size(result, *left); *left < 0 {
+			return nil, errTooLarge
+		}
+		return result, err
 	case v.items != nil:
 		items := make([]any, len(v.items))
 		for i, item := range v.items {
-			if items[i], err = item.eval(env); err != nil {
+			if items[i], err = item.eval(env, left); err != nil {
 				return nil, err
 			}
 		}
@@ -120,7 +130,10 @@ func (v *Value) eval(env Env) (result any, err error) {
 			if err != nil {
 				return nil, err
 			}
-			if fields[key], err = f.value.eval(env); err != nil {
+			if *left -= len(key); *left < 0 {
+				return nil, errTooLarge
+			}
+			if fields[key], err = f.value.eval(env, left); err != nil {
 				return nil, err
 			}
 		}

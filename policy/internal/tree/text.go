@@ -20,25 +20,33 @@ func Text(node any) string {
 	return string(encoded)
 }
 
-// Fits reports whether node, written out, takes at most about limit bytes. It
-// stops early, because a tree that shares its parts can be exponentially larger
-// than its memory.
-func Fits(node any, limit int) bool { return spend(node, limit) >= 0 }
+// maxDepth is what JSON decoders accept, the API server's among them.
+const maxDepth = 10_000
 
-func spend(node any, left int) int {
+// Fits reports whether node, written out, takes at most about limit bytes and can be read back.
+func Fits(node any, limit int) bool { return Size(node, limit) <= limit }
+
+// Size returns about how many bytes node takes written out, or more than limit if it is larger or nested too deep.
+// It stops early, because a tree that shares its parts can be exponentially larger than its memory.
+func Size(node any, limit int) int { return limit - spend(node, limit, 0) }
+
+func spend(node any, left, depth int) int {
+	if depth > maxDepth {
+		return -1
+	}
 	left -= 2
 	switch v := node.(type) {
 	case string:
 		left -= len(v)
 	case []any:
 		for _, item := range v {
-			if left = spend(item, left); left < 0 {
+			if left = spend(item, left, depth+1); left < 0 {
 				break
 			}
 		}
 	case map[string]any:
 		for key, value := range v {
-			if left = spend(value, left-len(key)); left < 0 {
+			if left = spend(value, left-len(key), depth+1); left < 0 {
 				break
 			}
 		}

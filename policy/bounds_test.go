@@ -1,0 +1,68 @@
+package policy_test
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/attestgate/attestgate/policy"
+)
+
+// No test here asks a name server, whatever a fuzzer gives is_external_url: each look-up stalls.
+func init() {
+	net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}}
+}
+
+// Each rule repeats a value that is allowed alone, and would hold gigabytes if it were measured only at its end.
+func TestG23_RepeatingALargeValueEndsEarly(t *testing.T) {
+	const large, each = "x{{ request.object.spec.large }}", "list: request.object.spec.many, "
+	var variables, reads []string
+	for i := range 1000 {
+		variables = append(variables, fmt.Sprintf("{name: v%d, variable: {value: '%s'}}", i, large))
+		reads = append(reads, fmt.Sprintf("{key: '{{ v%d }}', operator: Equals, value: a}", i))
+	}
+	deeper := `[{"op": "move", "from": "/spec/a", "path": "/spec` + strings.Repeat("/a", 900) + `"}]`
+	pod := edited(podOf(t, "a"), "spec", policy.Object{"large": strings.Repeat("x", 1<<20), "many": slices.Repeat([]any{1.0}, 10_000), "a": 1.0})
+	for rule, want := range map[string]string{
+		"mutate: {foreach: [{" + each + "patchStrategicMerge: {spec: {'a{{ elementIndex }}': '" + large + "'}}}]}":                   "larger than 8 MiB",
+		"mutate: {foreach: [{" + each + "patchesJson6902: '" + deeper + "'}]}":                                                       "nested too deep",
+		"generate: {foreach: [{" + each + "apiVersion: v1, kind: ConfigMap, name: a, data: {a: '" + large + "'}}]}":                  "more than 64 MiB",
+		"mutate: {patchStrategicMerge: {a: [" + strings.Repeat("'"+large+"', ", 1000) + "]}}":                                        "8 MiB",
+		"context: [" + strings.Join(variables, ",") + "], validate: {deny: {conditions: {any: [" + strings.Join(reads, ",") + "]}}}": "more than 128 MiB",
+	} {
+		engine, set := &policy.Engine{}, ruleSet(t, rule)
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		d := decide(engine, set, policy.NewRequest(pod))
+		d.results = append(d.results, engine.Intents(t.Context(), set, policy.NewRequest(pod))...)
+		runtime.ReadMemStats(&after)
+		if d.expect(t, "error: ", want); after.TotalAlloc-before.TotalAlloc > 600<<20 {
+			t.Errorf("%.60s allocated %d MiB", rule, (after.TotalAlloc-before.TotalAlloc)>>20)
+		}
+	}
+	// What one element held is free for the next.
+	set := ruleSet(t, "validate: {foreach: [{"+each+"context: [{name: v, variable: {jmesPath: request.object.spec.large}}], "+
+		"deny: {conditions: [{key: '{{ type(v) }}', operator: Equals, value: number}]}}]}")
+	decide(&policy.Engine{}, set, policy.NewRequest(pod)).expect(t, "pass")
+}
+
+func TestG21_AStalledNameServerEndsWithTheRequest(t *testing.T) {
+	set := ruleSet(t, "validate: {foreach: [{list: request.object.spec.containers, deny: {conditions: "+
+		`[{key: "{{ is_external_url('https://app.invalid') }}", operator: Equals, value: true}]}}]}`)
+	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	start := time.Now()
+	results := (&policy.Engine{}).Validate(ctx, set, policy.NewRequest(podOf(t, slices.Repeat([]string{"a"}, 10)...)))
+	// Ten look-ups that each ran to their own limit would take 20 s.
+	if (decision{results: results}).expectRefused(t, "error: "); time.Since(start) > 10*time.Second {
+		t.Errorf("answered after %v", time.Since(start))
+	}
+}
