@@ -6,7 +6,9 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -90,29 +92,27 @@ func (b *bench) verify(t *testing.T) {
 	}
 }
 
-func writeYAML(t *testing.T, objects []object) string {
+// writeYAML saves objects beside the results, so that a command can be run again by hand.
+func writeYAML(t *testing.T, name string, objects []object) string {
 	var text bytes.Buffer
 	for _, o := range objects {
 		fmt.Fprintf(&text, "---\n%s", must(yaml.Marshal(o)))
 	}
-	return harness.WriteFile(t, "objects.yaml", text.String())
+	file := filepath.Join(*outDir, name+".yaml")
+	harness.Must(t, os.WriteFile(file, text.Bytes(), 0o644))
+	return file
 }
 
-// applyArguments apply the Pod Security policies to n workloads, of which so many violate them.
-func (b *bench) applyArguments(t *testing.T, n int) (args []string, violators int) {
-	policies := writeYAML(t, pssPolicies(t))
+func (b *bench) apply(t *testing.T) {
+	policies, violators := writeYAML(t, "pod-security", pssPolicies(t)), 0
 	var objects []object
-	for i, w := range b.varied(t, n) {
+	for i, w := range b.varied(t, 1000) {
 		objects = append(objects, decode(bytes.ReplaceAll(w.object, []byte(placeholder), fmt.Appendf(nil, "%012d", i))))
 		if !w.allowed {
 			violators++
 		}
 	}
-	return []string{"apply", policies, "--resource", writeYAML(t, objects), "--policy-report", "--output-format", "json"}, violators
-}
-
-func (b *bench) apply(t *testing.T) {
-	args, violators := b.applyArguments(t, 1000)
+	args := []string{"apply", policies, "--resource", writeYAML(t, "workloads", objects), "--policy-report", "--output-format", "json"}
 	mine := timeCommand(t, 3, 1, harness.Binary(), args...)
 	b.figures.add(t, "CPU s", ours, mine.cpuMillis/1000)
 	results, failing := reported(mine.output)

@@ -37,7 +37,7 @@ func (b *bench) ruleKind(t *testing.T, policies []object, alwaysHardened bool) {
 		if size.name == small {
 			gates = b.judges()
 		}
-		workloads := b.workloads(t, generator{Rand: random(1), size: size.factor, alwaysHardened: alwaysHardened}, 60)
+		workloads := b.workloads(t, generator{Rand: random(1), size: size.factor, alwaysHardened: alwaysHardened}, 24)
 		warmUp(t, gates, policies, workloads)
 		for _, g := range gates {
 			cpu := g.steady(t, workloads, briefly()).cpuMillis
@@ -74,15 +74,17 @@ func (b *bench) foreach(t *testing.T) {
 	}}}})}, true)
 }
 
-// update changes a label of each workload. One that already broke the rules is let through.
+// update changes a label of each workload. Kyverno sees only those that break no rule, since
+// under a deny rule it refuses an existing violation, which attestgate lets through.
 func (b *bench) update(t *testing.T) {
-	var updates []*workload
+	policies, updates := pssPolicies(t), map[bool][]*workload{}
 	for _, w := range b.varied(t, 60) {
 		u := w.as("UPDATE", true, w.object)
 		u.object, u.allowed = bytes.Replace(w.object, []byte(`"labels":{`), []byte(`"labels":{"reviewed":"yes",`), 1), true
-		updates = append(updates, u)
+		updates[w.allowed] = append(updates[w.allowed], u)
 	}
-	b.steadyCPU(t, pssPolicies(t), updates, briefly())
+	b.steadyCPU(t, policies, updates[true], briefly())
+	b.figures.add(t, "CPU ms, existing violations", ours, b.gates[0].steady(t, updates[false], briefly()).cpuMillis)
 }
 
 // stored is pss with requests that are not dry runs. Its CPU includes the reports and events that follow.
@@ -188,7 +190,7 @@ func (b *bench) manyPolicies(t *testing.T) {
 
 // manyFiles runs pin and apply on 500 and 5,000 manifests, as people write them, that use 50 images.
 func (b *bench) manyFiles(t *testing.T) {
-	policies, images := writeYAML(t, b.provenancePolicy()), b.release(50)
+	policies, images := writeYAML(t, "images", b.provenancePolicy()), b.release(50)
 	for _, size := range sizes {
 		folder, manifests, pinned := t.TempDir(), generator{Rand: random(2), images: images, reference: byTag}, map[string][]string{}
 		for i := range 500 * size.factor {
@@ -208,7 +210,7 @@ func (b *bench) manyFiles(t *testing.T) {
 			}
 		}
 		if *podSecurityDir != "" {
-			got = timeCommand(t, 1, 1, harness.Binary(), "apply", writeYAML(t, pssPolicies(t)), "--resource", folder)
+			got = timeCommand(t, 1, 1, harness.Binary(), "apply", writeYAML(t, "pod-security", pssPolicies(t)), "--resource", folder)
 			b.figures.add(t, "apply CPU ms", size.name, got.cpuMillis)
 		}
 	}
