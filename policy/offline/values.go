@@ -146,7 +146,10 @@ func (v *Values) variables(p *policy.Policy, rule *policy.Rule, resource string)
 			}
 		}
 	}
-	maps.Copy(values.Named, v.Overrides)
+	for name, value := range v.Overrides {
+		values.Named[name] = value
+		delete(values.OfRule, name)
+	}
 	return values
 }
 
