@@ -27,9 +27,10 @@ type PolicyReport struct {
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
 	// Scope is the object that every result is about, if there is only one.
-	Scope   *corev1.ObjectReference `json:"scope,omitempty"`
-	Summary Summary                 `json:"summary"`
-	Results []Result                `json:"results,omitempty"`
+	Scope         *corev1.ObjectReference `json:"scope,omitempty"`
+	ScopeSelector *metav1.LabelSelector   `json:"scopeSelector,omitempty"`
+	Summary       Summary                 `json:"summary"`
+	Results       []Result                `json:"results,omitempty"`
 }
 
 // ClusterPolicyReport holds the results for objects at cluster scope.
@@ -47,9 +48,10 @@ type ClusterPolicyReport struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	Scope   *corev1.ObjectReference `json:"scope,omitempty"`
-	Summary Summary                 `json:"summary"`
-	Results []Result                `json:"results,omitempty"`
+	Scope         *corev1.ObjectReference `json:"scope,omitempty"`
+	ScopeSelector *metav1.LabelSelector   `json:"scopeSelector,omitempty"`
+	Summary       Summary                 `json:"summary"`
+	Results       []Result                `json:"results,omitempty"`
 }
 
 // Result is what one rule made of an object.
@@ -66,6 +68,8 @@ type Result struct {
 	Resources  []corev1.ObjectReference `json:"resources,omitempty"`
 	Message    string                   `json:"message,omitempty"`
 	Properties map[string]string        `json:"properties,omitempty"`
+	// ResourceSelector, like a report's ScopeSelector, is for the other programs that share these CRDs.
+	ResourceSelector *metav1.LabelSelector `json:"resourceSelector,omitempty"`
 }
 
 // Outcome is pass, fail, warn, error or skip.

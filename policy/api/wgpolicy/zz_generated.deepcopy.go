@@ -6,6 +6,7 @@ package wgpolicy
 
 import (
 	"k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	runtime "k8s.io/apimachinery/pkg/runtime"
 )
 
@@ -18,6 +19,11 @@ func (in *ClusterPolicyReport) DeepCopyInto(out *ClusterPolicyReport) {
 		in, out := &in.Scope, &out.Scope
 		*out = new(v1.ObjectReference)
 		**out = **in
+	}
+	if in.ScopeSelector != nil {
+		in, out := &in.ScopeSelector, &out.ScopeSelector
+		*out = new(metav1.LabelSelector)
+		(*in).DeepCopyInto(*out)
 	}
 	out.Summary = in.Summary
 	if in.Results != nil {
@@ -56,6 +62,11 @@ func (in *PolicyReport) DeepCopyInto(out *PolicyReport) {
 		in, out := &in.Scope, &out.Scope
 		*out = new(v1.ObjectReference)
 		**out = **in
+	}
+	if in.ScopeSelector != nil {
+		in, out := &in.ScopeSelector, &out.ScopeSelector
+		*out = new(metav1.LabelSelector)
+		(*in).DeepCopyInto(*out)
 	}
 	out.Summary = in.Summary
 	if in.Results != nil {
@@ -100,6 +111,11 @@ func (in *Result) DeepCopyInto(out *Result) {
 		for key, val := range *in {
 			(*out)[key] = val
 		}
+	}
+	if in.ResourceSelector != nil {
+		in, out := &in.ResourceSelector, &out.ResourceSelector
+		*out = new(metav1.LabelSelector)
+		(*in).DeepCopyInto(*out)
 	}
 }
 
