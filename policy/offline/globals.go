@@ -4,15 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net/http"
 	"path"
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/attestgate/attestgate/policy"
-	"github.com/attestgate/attestgate/policy/internal/expr"
+	"github.com/attestgate/attestgate/policy/api"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
@@ -52,13 +50,13 @@ func (c *Cluster) project(ctx context.Context, from policy.Cluster, name string)
 	if err != nil || entry == nil {
 		return nil, cmp.Or(err, fmt.Errorf("there is no GlobalContextEntry %q", name))
 	}
-	data, err := search(entry.FieldPath, entry.Data)
+	data, err := policy.Project(entry.FieldPath, entry.Data)
 	if err != nil || projection == "" {
 		return data, err
 	}
 	for _, p := range entry.Projections {
 		if p.Name == projection {
-			return search(p.Path, data)
+			return policy.Project(p.Path, data)
 		}
 	}
 	return nil, fmt.Errorf("GlobalContextEntry %q has no projection %q", entry.Name, projection)
@@ -72,12 +70,15 @@ func (c *Cluster) entry(ctx context.Context, from policy.Cluster, name string) (
 	if object == nil {
 		return nil, err
 	}
-	entry, source, call := &Global{Name: name}, tree.Map(object, "spec", "kubernetesResource"), tree.Map(object, "spec", "apiCall")
+	entry, source := &Global{Name: name}, tree.Map(object, "spec", "kubernetesResource")
 	for _, p := range tree.List(object, "spec", "projections") {
 		entry.Projections = append(entry.Projections, Projection{tree.String(p, "name"), tree.String(p, "jmesPath")})
 	}
 	if source == nil {
-		entry.Data, err = from.Call(ctx, callOf(call))
+		var call api.RepeatedCall
+		if err = tree.Into(tree.Get(object, "spec", "apiCall"), &call); err == nil {
+			entry.Data, err = from.Call(ctx, policy.GlobalCall(call.APICall))
+		}
 		return entry, err
 	}
 	root, scope := "/api", ""
@@ -91,38 +92,3 @@ func (c *Cluster) entry(ctx context.Context, from policy.Cluster, name string) (
 	entry.Data = tree.Get(list, "items")
 	return entry, err
 }
-
-func callOf(spec policy.Object) policy.Call {
-	call := policy.Call{
-		Method: tree.String(spec, "method"), Path: tree.String(spec, "urlPath"),
-		URL: tree.String(spec, "service", "url"), CABundle: tree.String(spec, "service", "caBundle"), Headers: map[string]string{},
-	}
-	for _, header := range tree.List(spec, "service", "headers") {
-		call.Headers[tree.String(header, "key")] = tree.String(header, "value")
-	}
-	body := policy.Object{}
-	for _, member := range tree.List(spec, "data") {
-		body[tree.String(member, "key")] = tree.Get(member, "value")
-	}
-	if call.Method == http.MethodPost {
-		call.Body = []byte(tree.Text(body))
-	}
-	return call
-}
-
-func search(expression string, data any) (any, error) {
-	if expression == "" {
-		return data, nil
-	}
-	compiled, err := expr.Compile(expression)
-	if err != nil {
-		return nil, err
-	}
-	return compiled.Search(data, wallClock{})
-}
-
-type wallClock struct{}
-
-func (wallClock) Lookup(string) (any, bool, error) { return nil, false, nil }
-func (wallClock) Context() context.Context         { return context.Background() }
-func (wallClock) Now() time.Time                   { return time.Now() }

@@ -3,10 +3,8 @@ package global
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -18,7 +16,6 @@ import (
 
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/policy/api"
-	"github.com/attestgate/attestgate/policy/offline"
 	"github.com/attestgate/attestgate/webhook/cluster"
 	"github.com/attestgate/attestgate/webhook/internal/work"
 )
@@ -41,7 +38,8 @@ type entry struct {
 
 // state is the outcome of a load. Its data and each projection are worked out at their first use.
 type state struct {
-	data func() *offline.Cluster
+	// data is by the name that policies read: the entry's, or entry.projection.
+	data map[string]func() (any, error)
 	err  error
 	at   metav1.Time
 }
@@ -70,22 +68,20 @@ func (e *entry) get(ctx context.Context, name string) (any, error) {
 	if state.err != nil {
 		return nil, fmt.Errorf("GlobalContextEntry %s is not ready: %w", e.written.Name, state.err)
 	}
-	return state.data().Global(ctx, name)
+	if state.data[name] == nil {
+		return nil, fmt.Errorf("GlobalContextEntry %q has no projection %q", e.written.Name, name[len(e.written.Name)+1:])
+	}
+	return state.data[name]()
 }
 
 // set is called from one goroutine.
 func (e *entry) set(data func() any, err error) {
-	// Projections are worked out as the command line does it.
-	project := sync.OnceValue(func() *offline.Cluster {
-		global := offline.Global{Name: e.written.Name, Data: data()}
-		for _, p := range e.written.Spec.Projections {
-			global.Projections = append(global.Projections, offline.Projection{Name: p.Name, Path: p.JMESPath})
-		}
-		files := offline.NewCluster()
-		files.Globals = []offline.Global{global}
-		return files
-	})
-	if e.state.Swap(&state{project, err, metav1.Now().Rfc3339Copy()}) == nil {
+	data = sync.OnceValue(data)
+	named := map[string]func() (any, error){e.written.Name: func() (any, error) { return data(), nil }}
+	for _, p := range e.written.Spec.Projections {
+		named[e.written.Name+"."+p.Name] = sync.OnceValues(func() (any, error) { return policy.Project(p.JMESPath, data()) })
+	}
+	if e.state.Swap(&state{named, err, metav1.Now().Rfc3339Copy()}) == nil {
 		close(e.tried)
 	}
 	e.changed()
@@ -115,7 +111,7 @@ func (e *entry) watch(ctx context.Context, c *cluster.Cluster, watched api.Watch
 }
 
 func (e *entry) poll(ctx context.Context, c *cluster.Cluster, repeated api.RepeatedCall) {
-	call, interval := callOf(repeated.APICall), 10*time.Minute
+	call, interval := policy.GlobalCall(repeated.APICall), 10*time.Minute
 	if repeated.RefreshInterval != nil {
 		interval = max(repeated.RefreshInterval.Duration, minRefresh)
 	}
@@ -136,22 +132,4 @@ func (e *entry) poll(ctx context.Context, c *cluster.Cluster, repeated api.Repea
 			return
 		}
 	}
-}
-
-func callOf(written api.APICall) policy.Call {
-	call := policy.Call{Method: written.Method, Path: written.URLPath, Headers: map[string]string{}}
-	if service := written.Service; service != nil {
-		call.URL, call.CABundle = service.URL, service.CABundle
-		for _, header := range service.Headers {
-			call.Headers[header.Key] = header.Value
-		}
-	}
-	if call.Method == http.MethodPost {
-		body := map[string]any{}
-		for _, member := range written.Data {
-			body[member.Key] = member.Value
-		}
-		call.Body, _ = json.Marshal(body) // each value came from JSON
-	}
-	return call
 }
