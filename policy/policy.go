@@ -50,6 +50,9 @@ func (p *Policy) Key() string {
 	return p.Namespace + "/" + p.Name
 }
 
+// AppliesOne is applyRules: One. Whoever runs rules one at a time must stop after the first that applies.
+func (p *Policy) AppliesOne() bool { return p.applyOne }
+
 func (p *Policy) takesPartIn(source Source) bool {
 	return source == Offline || source == Admission && p.Admission || source == Scan && p.Background
 }

@@ -48,6 +48,13 @@ func NewSet(policies []*Policy, exceptions []*Exception) *Set {
 // Policies returns the policies in order.
 func (s *Set) Policies() []*Policy { return s.policies }
 
+// Only returns a Set that runs one of this Set's rules, under its exceptions.
+func (s *Set) Only(rule *Rule) *Set {
+	only := &Set{policies: []*Policy{rule.Policy}, exceptions: s.exceptions}
+	only.byType[rule.Type].add(rule)
+	return only
+}
+
 func (x *ruleIndex) add(rule *Rule) {
 	x.all = append(x.all, rule)
 	kinds, wild := map[string]bool{}, rule.match == nil

@@ -74,9 +74,6 @@ func NewAuthority(spec AuthoritySpec) (*Authority, error) {
 	return a, nil
 }
 
-// Fingerprint is equal for authorities made from equal specs.
-func (a *Authority) Fingerprint() string { return a.fingerprint }
-
 // String says for people what the authority demands.
 func (a *Authority) String() string { return a.description }
 

@@ -14,7 +14,6 @@ import (
 	"github.com/spf13/pflag"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/attestgate/attestgate/policy/offline"
 	"github.com/attestgate/attestgate/verify"
@@ -227,7 +226,7 @@ func readKeySecret(ctx context.Context, path string) ([]byte, error) {
 	if !ok {
 		return nil, errors.New("a Secret is written k8s://NAMESPACE/NAME")
 	}
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(clientcmd.NewDefaultClientConfigLoadingRules(), nil).ClientConfig()
+	config, err := loadKubeContext("", "")
 	if err != nil {
 		return nil, err
 	}

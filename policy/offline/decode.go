@@ -33,7 +33,7 @@ func (d *Document) Into(target any) error {
 	case problem.Err != nil || problem.GoType == nil:
 		return d.Errorf(path, "%s: %w", FieldName(path), cmp.Or(problem.Err, err))
 	}
-	found, want, advice := valueAt(d.Object, path), describeType(problem.GoType), ""
+	found, want, advice := tree.Walk(d.Object, path), describeType(problem.GoType), ""
 	if want == "text" && tree.Map(found) == nil && tree.List(found) == nil {
 		advice = "; put quotes around it"
 	}
@@ -99,17 +99,6 @@ func fieldNames(t reflect.Type) (names []string) {
 		}
 	}
 	return names
-}
-
-func valueAt(value any, path []string) any {
-	for _, step := range path {
-		if i, err := strconv.Atoi(step); err == nil && i >= 0 && i < len(tree.List(value)) {
-			value = tree.List(value)[i]
-		} else {
-			value = tree.Get(value, step)
-		}
-	}
-	return value
 }
 
 func describeType(t reflect.Type) string {

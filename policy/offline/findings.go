@@ -57,7 +57,7 @@ func (o Outcome) find(results []policy.Result) []Finding {
 	for i, result := range results {
 		findings[i].Result = result
 		for _, path := range o.paths(result) {
-			place := Place{Line: lineOf(root, o.asWritten(path)), Path: path, Value: valueAt(o.Patched, path)}
+			place := Place{Line: lineOf(root, o.asWritten(path)), Path: path, Value: tree.Walk(o.Patched, path)}
 			// Results end up in CI logs.
 			if place.Value != nil && kindOf(o.Object).Kind == "Secret" && len(path) > 0 && (path[0] == "data" || path[0] == "stringData") {
 				place.Value = "(hidden)"
@@ -95,7 +95,7 @@ func splitPath(value any, text string) (path []string) {
 				step = key
 			}
 		}
-		path, value = append(path, step), valueAt(value, []string{step})
+		path, value = append(path, step), tree.Walk(value, []string{step})
 		rest = strings.TrimPrefix(rest[len(step):], "/")
 	}
 	return path
@@ -105,8 +105,8 @@ func splitPath(value any, text string) (path []string) {
 func (o Outcome) asWritten(path []string) []string {
 	written := slices.Clone(path)
 	for i := range path {
-		name, items := tree.String(valueAt(o.Patched, path[:i+1]), "name"), tree.List(valueAt(o.Object, written[:i]))
-		if name != "" && items != nil && !tree.Shared(items, valueAt(o.Patched, path[:i])) {
+		name, items := tree.String(tree.Walk(o.Patched, path[:i+1]), "name"), tree.List(tree.Walk(o.Object, written[:i]))
+		if name != "" && items != nil && !tree.Shared(items, tree.Walk(o.Patched, path[:i])) {
 			written[i] = strconv.Itoa(slices.IndexFunc(items, func(item any) bool { return tree.String(item, "name") == name }))
 		}
 	}

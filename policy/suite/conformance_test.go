@@ -38,9 +38,9 @@ func TestConformance(t *testing.T) {
 					t.Fatal(err)
 				}
 				for _, d := range documents {
-					if report := RunDocument(t.Context(), d, Options{}); !report.OK() {
+					if report := runDocument(t.Context(), d, Options{}); !report.OK() {
 						t.Errorf("%s fails as written: %s", file, failures(report))
-					} else if report := RunDocument(t.Context(), flipped(d), Options{}); report.OK() || report.Err != nil {
+					} else if report := runDocument(t.Context(), flipped(d), Options{}); report.OK() || report.Err != nil {
 						t.Errorf("%s fails no check when flipped (error: %v)", file, report.Err)
 					}
 				}

@@ -109,7 +109,7 @@ func Run(ctx context.Context, files []string, opts Options) []Report {
 		}
 		var reports []Report
 		for _, d := range documents {
-			reports = append(reports, RunDocument(ctx, d, opts))
+			reports = append(reports, runDocument(ctx, d, opts))
 		}
 		return reports, nil
 	})
@@ -120,8 +120,8 @@ func Run(ctx context.Context, files []string, opts Options) []Report {
 	return reports
 }
 
-// RunDocument runs one test.
-func RunDocument(ctx context.Context, d *offline.Document, opts Options) Report {
+// runDocument runs one test.
+func runDocument(ctx context.Context, d *offline.Document, opts Options) Report {
 	report := Report{File: d.File, rules: map[ruleName]bool{}}
 	t, err := load(ctx, d, opts)
 	if err != nil {

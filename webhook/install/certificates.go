@@ -27,8 +27,8 @@ import (
 	"github.com/attestgate/attestgate/webhook/cluster"
 )
 
-// SecretName is that of the Secret, in the gate's namespace, that holds the certificates it issued.
-const SecretName = "attestgate-tls"
+// secretName is that of the Secret, in the gate's namespace, that holds the certificates it issued.
+const secretName = "attestgate-tls"
 
 // Certificates are what the gate serves, and what the API server is told to trust.
 type Certificates interface {
@@ -66,10 +66,10 @@ func Issue(ctx context.Context, live *cluster.Cluster, c client.Client, namespac
 		})
 	})
 	if err != nil {
-		return nil, fmt.Errorf("keep certificates in the Secret %s/%s: %w", namespace, SecretName, err)
+		return nil, fmt.Errorf("keep certificates in the Secret %s/%s: %w", namespace, secretName, err)
 	}
 	s.serve(s.data)
-	source := cluster.Source{Resource: corev1.SchemeGroupVersion.WithResource("secrets"), Namespace: namespace, Name: SecretName}
+	source := cluster.Source{Resource: corev1.SchemeGroupVersion.WithResource("secrets"), Namespace: namespace, Name: secretName}
 	watch := cluster.Watch(ctx, live, source, func(object *unstructured.Unstructured, _ struct{}) struct{} {
 		var secret corev1.Secret
 		if runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &secret) == nil {
@@ -110,7 +110,7 @@ func (s *issued) Renew(ctx context.Context, published []byte) ([]byte, time.Dura
 }
 
 func (s *issued) update(ctx context.Context, change func(map[string][]byte) (map[string][]byte, error)) error {
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: SecretName}}
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: secretName}}
 	done, err := controllerutil.CreateOrUpdate(ctx, s.client, secret, func() (err error) {
 		if secret.Data, err = change(secret.Data); err != nil {
 			return err
@@ -121,7 +121,7 @@ func (s *issued) update(ctx context.Context, change func(map[string][]byte) (map
 		return err
 	}
 	if s.data = secret.Data; done != controllerutil.OperationResultNone {
-		slog.Info("certificates "+string(done), "secret", SecretName)
+		slog.Info("certificates "+string(done), "secret", secretName)
 	}
 	return nil
 }

@@ -124,8 +124,8 @@ func (f *Filter) ReadsUser() bool { return len(f.Subjects)+len(f.Roles)+len(f.Cl
 // ReadsUser reports whether any filter depends on who sent the request.
 func (b *Block) ReadsUser() bool { return slices.ContainsFunc(b.Filters, (*Filter).ReadsUser) }
 
-// NamesOperations reports whether any filter lists operations.
-func (b *Block) NamesOperations() bool {
+// namesOperations reports whether any filter lists operations.
+func (b *Block) namesOperations() bool {
 	return slices.ContainsFunc(b.Filters, func(f *Filter) bool { return len(f.Resources.Operations) > 0 })
 }
 
@@ -146,7 +146,7 @@ type Defaults struct {
 
 // Selects reports whether the block selects t. A failed look-up is an error, not a miss.
 func (b *Block) Selects(t *Target, defaults Defaults) (bool, error) {
-	if b.All && b.NamesOperations() {
+	if b.All && b.namesOperations() {
 		defaults.Operations = nil
 	}
 	for _, f := range b.Filters {

@@ -72,9 +72,6 @@ func (y *YAML) markBare(node *yamlnode.Node) {
 // Static reports whether the text has no variables, so that Eval needs no Env.
 func (y *YAML) Static() bool { return len(y.variables) == 0 }
 
-// Shape returns the tree with a plain word in place of each variable.
-func (y *YAML) Shape() any { return y.shape }
-
 // Visit calls f for each expression in the text.
 func (y *YAML) Visit(f func(*Expression)) { (&Text{parts: y.variables}).Visit(f) }
 
