@@ -86,12 +86,15 @@ func (g *gate) steady(t *testing.T, workloads []*workload, least time.Duration) 
 	return throughput{millis(g.cpu()-cpu) / n, n / time.Since(began).Seconds(), quantile(times, 0.99)}
 }
 
-// profile starts a CPU profile, and returns a function that waits for it.
+// profile starts to profile the CPU and then the heap, and returns a function that waits for both.
 func (g *gate) profile(t *testing.T, length time.Duration) (wait func()) {
 	var group sync.WaitGroup
 	group.Go(func() {
-		text := get(fmt.Sprintf("http://%s/debug/pprof/profile?seconds=%.0f", g.profiler, max(length.Seconds(), 1)))
-		must(0, os.WriteFile(filepath.Join(*outDir, path.Base(t.Name())+".pprof"), text, 0o644))
+		save := func(suffix, query string) {
+			must(0, os.WriteFile(filepath.Join(*outDir, path.Base(t.Name())+suffix), get("http://"+g.profiler+"/debug/pprof/"+query), 0o644))
+		}
+		save(".cpu.pprof", fmt.Sprintf("profile?seconds=%.0f", max(length.Seconds(), 1)))
+		save(".heap.pprof", "heap?gc=1")
 	})
 	return group.Wait
 }

@@ -30,7 +30,7 @@ var (
 	steadyTime     = flag.Duration("steady", 5*time.Second, "least time for which a steady case is measured")
 	soakTime       = flag.Duration("soak", 20*time.Minute, "length of the soak")
 	outDir         = flag.String("out", "", "folder for the results")
-	profiling      = flag.Bool("profile", false, "save a CPU profile of the gate in each steady case")
+	profiling      = flag.Bool("profile", false, "save profiles of the gate in each steady case")
 )
 
 // Who a figure is of.
