@@ -25,6 +25,7 @@ func TestValidateResultsAndMessages(t *testing.T) {
 		{"validate: {foreach: [{list: 'request.object.spec.containers[].image', elementScope: true, deny: {}}]}", "error: validation failure: elementScope"},
 		{"preconditions: [{key: a, operator: Equals, value: b}], validate: {deny: {}}", "skip: preconditions not met"},
 		{denyIf("{{ request.object.spec.nope }}", "Equals", "x"), `error: failed to check deny conditions: failed to resolve request.object.spec.nope`},
+		{denyIf("{{ divide(length(["+strings.Repeat("request.name, ", 500)+"`1`]), `0`) }}", "Equals", "x"), "zero"},
 		{denyIf("{{ images.containers.c1.reference }}", "Equals", "'docker.io/b:latest'"), "fail"},
 		{"validate: {message: 'a {{ request.object.nope }} \\{{ b }}', deny: {}}", "fail: a {{ request.object.nope }} {{ b }}"},
 		// Text that an author wrote is searched for variables again; text from a request never is.

@@ -9,6 +9,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/attestgate/attestgate/policy/internal/expr"
+	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
 // Expressions of ordinary length stay compiled, since those with inner variables are put together per request.
@@ -38,7 +39,7 @@ func parseExpression(source string, depth int) (*Expression, error) {
 		return e, nil
 	}
 	if e.compiled, err = compileCached(plain); err != nil {
-		return nil, fmt.Errorf("expression %q: %w", e.source, err)
+		return nil, fmt.Errorf("expression %q: %w", tree.Brief(e.source), err)
 	}
 	return e, nil
 }
