@@ -55,12 +55,12 @@ func TestG23_RepeatingALargeValueEndsEarly(t *testing.T) {
 }
 
 func TestG21_AStalledNameServerEndsWithTheRequest(t *testing.T) {
-	set := ruleSet(t, "validate: {foreach: [{list: request.object.spec.containers, deny: {conditions: "+
-		`[{key: "{{ is_external_url('https://app.invalid') }}", operator: Equals, value: true}]}}]}`)
+	asks := ruleSet(t, denyIf("{{ is_external_url('https://app.invalid') }}", "Equals", "true"))
+	set := policy.NewSet(slices.Repeat(asks.Policies(), 10), nil)
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
 	start := time.Now()
-	results := (&policy.Engine{}).Validate(ctx, set, policy.NewRequest(podOf(t, slices.Repeat([]string{"a"}, 10)...)))
+	results := (&policy.Engine{}).Validate(ctx, set, policy.NewRequest(podOf(t, "a")))
 	// Ten look-ups that each ran to their own limit would take 20 s.
 	if (decision{results: results}).expectRefused(t, "error: "); time.Since(start) > 10*time.Second {
 		t.Errorf("answered after %v", time.Since(start))

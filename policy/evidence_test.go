@@ -2,6 +2,7 @@ package policy_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -71,7 +72,7 @@ func TestG11_CountsNeedDistinctSigners(t *testing.T) {
 
 func TestG13_EveryVerifiedStatementMustMeetTheConditions(t *testing.T) {
 	r := newImageRig(t)
-	for i, findings := range [][]int{{0, 1}, {1, 0}} {
+	for i, findings := range slices.Repeat([][]int{{0, 1}, {1, 0}}, 8) { // statements are sorted by a hash, so either may come first
 		image := r.PushImage(fmt.Sprint("app:", i))
 		for _, n := range findings {
 			r.Attest(image, r.signer, verifytest.Legacy, "scan", policy.Object{"findings": n})

@@ -26,6 +26,7 @@ var fuzzedRules = slices.Concat(randomRules, []string{
 	"imageExtractors: {Pod: [{path: '/spec/containers/*', value: image, key: name}]}, " +
 		"verifyImages: [{imageReferences: ['*'], skipImageReferences: ['*.test/*'], attestors: [{count: 1, entries: [{keyless: {subject: '{{ request.name }}', issuer: i}}]}]}]",
 	"generate: {foreach: [{list: request.object.spec.containers, apiVersion: v1, kind: Pod, name: '{{ element.name }}', namespace: shop, clone: {namespace: shop, name: web}}]}",
+	"generate: {apiVersion: v1, kind: Pod, name: a, namespace: '{{ request.name }}', data: {}}",
 	"match: {any: [{resources: {kinds: ['*/*', Pod], selector: {matchLabels: {'*': '?'}}}, subjects: [{kind: User, name: a}]}]}, exclude: {clusterRoles: [x]}, validate: {deny: {}}",
 })
 
@@ -39,8 +40,10 @@ func parseFuzzed(text string) policy.Object {
 // FuzzPolicy takes any rule through Compile and every phase, over any Pod. Nothing may panic, even where
 // that is caught, or write to the input, and a namespaced policy reaches no other namespace.
 func FuzzPolicy(f *testing.F) {
-	for i, rule := range fuzzedRules {
-		f.Add(rule, "containers: [{name: c0, image: 'a:1', args: []}, {name: c1, image: 'b:latest'}], a: 3", i%2 == 1)
+	const spec = "containers: [{name: c0, image: 'a:1', args: []}, {name: c1, image: 'b:latest'}], a: 3"
+	for _, rule := range fuzzedRules {
+		f.Add(rule, spec, false)
+		f.Add(rule, spec, true)
 	}
 	base := []*api.Policy{wirePolicy(f, "context: []"), wirePolicy(f, "context: []", inShop...)}
 	pod := podOf(f)
@@ -101,7 +104,7 @@ func expectOnlyShop(t *testing.T, details *policy.Details) {
 
 // FuzzAPIPath wants each path that a Policy may call to be in its namespace as net/url reads it.
 func FuzzAPIPath(f *testing.F) {
-	for _, seed := range []string{"/api/v1/namespaces/shop/pods?a=b", "/apis/apps/v1/namespaces/shop", "/api/v1/namespaces/shop/%2e%2e/other", "/api/v1/namespaces/shop/../other#x"} {
+	for _, seed := range []string{"/api/v1/secrets", "/api/v1/namespaces/shop/pods?a=b", "/apis/apps/v1/namespaces/shop", "/api/v1/namespaces/shop/%2e%2e/other", "/api/v1/namespaces/shop/../other#x"} {
 		f.Add(seed)
 	}
 	set := ruleSet(f, "context: [{name: v, apiCall: {urlPath: '"+chosen+"'}}], "+denyIf("{{ v }}", "Equals", "never"), inShop...)

@@ -80,7 +80,9 @@ func (d decision) expectImage(t testing.TB, want string) {
 func TestG1_ATagIsResolvedOnceForEveryRule(t *testing.T) {
 	r := newImageRig(t)
 	good, set := r.signed("app:v1"), r.gate(r.attestors())
-	set = policy.NewSet(slices.Concat(set.Policies(), r.gate(r.attestors(), "metadata.name=second").Policies()), nil)
+	// With other credentials, the registry client does not merge the two rules' look-ups.
+	second := r.gate("imageRegistryCredentials: {providers: [default]}, "+r.attestors(), "metadata.name=second")
+	set = policy.NewSet(slices.Concat(set.Policies(), second.Policies()), nil)
 	var heads atomic.Int32
 	r.Intercept(func(_ http.ResponseWriter, request *http.Request) bool {
 		if strings.HasSuffix(request.URL.Path, "/manifests/v1") && heads.Add(1) == 2 {
