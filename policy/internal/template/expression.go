@@ -107,7 +107,7 @@ func (e *Expression) Search(data any, env Env) (any, error) {
 
 func (e *Expression) named(value any, err error) (any, error) {
 	if err != nil {
-		return nil, fmt.Errorf("failed to resolve %s: %w", e.source, err)
+		return nil, fmt.Errorf("failed to resolve %s: %w", tree.Brief(e.source), err)
 	}
 	return value, nil
 }
