@@ -2,6 +2,9 @@ package policy
 
 import (
 	"errors"
+	"maps"
+	"slices"
+	"strings"
 
 	admissionv1 "k8s.io/api/admission/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -79,10 +82,22 @@ const (
 // Values are variables given from outside, by dotted name such as
 // request.namespace. A context entry whose name they supply is not loaded.
 type Values struct {
-	// Named fill in for request.object only what the object lacks. OfRule go on top, and override it too.
+	// OfRule go on top of Named. What Named says of request.object counts only through [Values.Over].
 	Named, OfRule map[string]any
 	// PerElement gives a variable one value for each foreach element, in order.
 	PerElement map[string][]any
+}
+
+const objectPrefix = "request.object."
+
+// Over returns object with the fields that Named gives for request.object, so that match and patterns see them too.
+func (v Values) Over(object Object) Object {
+	for _, name := range slices.Sorted(maps.Keys(v.Named)) {
+		if field, inObject := strings.CutPrefix(name, objectPrefix); inObject {
+			object = tree.Map(tree.With(object, splitName(field), v.Named[name]))
+		}
+	}
+	return object
 }
 
 // NewRequest returns the request that creates object.

@@ -65,7 +65,7 @@ func (ev *evaluation) enter(rule *Rule) *scope {
 		values := ev.request.Values(rule)
 		s.values = &values
 		for _, name := range slices.Sorted(maps.Keys(values.Named)) {
-			if field, inObject := strings.CutPrefix(name, "request.object."); !inObject || tree.Get(ev.object, splitName(field)...) == nil {
+			if !strings.HasPrefix(name, objectPrefix) {
 				s = s.supply(name, values.Named[name])
 			}
 		}

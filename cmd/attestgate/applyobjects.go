@@ -49,7 +49,7 @@ func (all *applied) products() (products []product) {
 			}
 		}
 		own := product{outcome.Patched, outcome.Document, offline.Reference(outcome.Object).Name + "-mutated", ""}
-		if len(policy.Diff(outcome.Object, outcome.Patched)) > 0 {
+		if patchers != nil && len(policy.Diff(outcome.Object, outcome.Patched)) > 0 {
 			own.heading = fmt.Sprintf("policy %s applied to %s:", strings.Join(slices.Compact(patchers), ", "), offline.Describe(outcome.Object))
 		}
 		products = append(append(products, own), triggered...)

@@ -25,7 +25,7 @@ type Run struct {
 // Outcome is what the policies made of one resource.
 type Outcome struct {
 	Document *Document
-	// Object is the resource in its namespace, and Patched the same after mutation and pinning.
+	// Object is the resource in its namespace, and Patched the same after values, mutation and pinning.
 	Object, Patched policy.Object
 	// Results are those of mutate rules, then of validate and image rules, then of the rest.
 	Results []policy.Result
@@ -82,6 +82,11 @@ func (r *Run) evaluate(ctx context.Context, stages []stage, d *Document) Outcome
 		outcome.Object = r.Files.Place(d.Object)
 	}
 	outcome.Patched = outcome.Object
+	if values := r.Files.Values; values.hasVariables() {
+		for _, p := range r.Policies {
+			outcome.Patched = values.variables(p, nil, Reference(d.Object).Name).Over(outcome.Patched)
+		}
+	}
 	for _, s := range stages {
 		patched, results := r.Engine.Mutate(ctx, s.set, r.request(&outcome, s.operation))
 		if outcome.Results = append(outcome.Results, results...); patched != nil {
@@ -101,13 +106,14 @@ func (r *Run) request(outcome *Outcome, operation admissionv1.Operation) *policy
 	request.Source, request.Operation, request.User = policy.Offline, operation, r.Files.User.User
 	request.Resource = r.Files.kinds.resource(request.Kind)
 	values.route(request)
-	if operation == admissionv1.Update || operation == admissionv1.Delete {
+	if operation == admissionv1.Update {
 		request.OldObject = func() (policy.Object, error) { return outcome.Object, nil }
 	}
 	if operation == admissionv1.Delete {
-		request.Object = nil
+		deleted := request.Object
+		request.Object, request.OldObject = nil, func() (policy.Object, error) { return deleted, nil }
 	}
-	if name := request.Name; values.hasVariables() {
+	if name := Reference(outcome.Object).Name; values.hasVariables() {
 		request.Values = func(rule *policy.Rule) policy.Values { return values.variables(rule.Policy, rule, name) }
 	}
 	return request
