@@ -161,7 +161,7 @@ func (ev *evaluation) selects(rule *Rule) (bool, error) {
 	if own := rule.Policy.Namespace; own != "" && (own != ev.request.Namespace || ev.isNamespace()) {
 		return false, nil
 	}
-	if !ev.request.SentResource.Empty() && !rule.match.NamesVersion(ev.request.Resource.Version) {
+	if sent, is := ev.request.SentResource, ev.request.Resource; !sent.Empty() && sent.Group == is.Group && !rule.match.NamesVersion(is.Version) {
 		return false, nil // it was converted for another rule, and this one sees it as it was sent
 	}
 	selected, matchErr := rule.match.Selects(&ev.target, match.Defaults{Operations: rule.operations, UnknownUser: true})

@@ -181,6 +181,9 @@ func TestAConvertedRequestIsOnlyForRulesThatNameItsVersion(t *testing.T) {
 		rule := "match: {resources: {kinds: [" + kind + "]}}, validate: {message: '{{ request.requestKind.version }} as {{ request.kind.version }}', deny: {}}"
 		decide(&policy.Engine{}, ruleSet(t, rule), request).expect(t, want)
 	}
+	// One from another group, as an Event may be, comes no other way.
+	request.SentResource.Group = "extensions"
+	decide(&policy.Engine{}, ruleSet(t, "match: {resources: {kinds: [apps/*/Deployment]}}, validate: {deny: {}}"), request).expectRefused(t)
 }
 
 func TestAValueCannotChooseAServicesHost(t *testing.T) {
