@@ -66,6 +66,8 @@ func TestG33_AGateThatIsDownBlocksOnlyWhatItGuards(t *testing.T) {
 		ask("{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {namespace: default, name: x}}"),
 		ask("{apiVersion: v1, kind: Event, metadata: {namespace: default, name: x}, involvedObject: {namespace: default}}"),
 		ask("{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1.x.test}, spec: {group: x.test, version: v1, groupPriorityMinimum: 1, versionPriority: 1}}"),
+		ask("{apiVersion: wgpolicyk8s.io/v1alpha2, kind: PolicyReport, metadata: {namespace: default, name: x}, summary: {pass: 0, fail: 0, warn: 0, error: 0, skip: 0}}"),
+		ask("{apiVersion: wgpolicyk8s.io/v1alpha2, kind: ClusterPolicyReport, metadata: {name: x}, summary: {pass: 0, fail: 0, warn: 0, error: 0, skip: 0}}"),
 		ask("{apiVersion: authentication.k8s.io/v1, kind: TokenReview, spec: {token: x}}"),
 		ask("{apiVersion: authorization.k8s.io/v1, kind: SubjectAccessReview, spec: {user: x, nonResourceAttributes: {path: /, verb: get}}}"),
 		g.Client.Delete(t.Context(), everything)))

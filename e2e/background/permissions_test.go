@@ -124,3 +124,13 @@ func TestAMissingPermissionIsNamedAtAdmissionAndInTheStatus(t *testing.T) {
 		t.Errorf("the status says %q", message)
 	}
 }
+
+func TestG23_WorkersOutliveARuleThatCannotBeEvaluated(t *testing.T) {
+	s := newScene(t)
+	s.StartGate(t)
+	const divides = "preconditions: [{key: '{{ divide(`1`, to_number(request.object.metadata.labels.by)) }}', operator: Equals, value: 1}]"
+	s.apply(clusterPolicy("copy", "", strings.Replace(copyRule("ServiceAccount", "", ""), "generate:", divides+", generate:", 1)))
+	s.awaitEvent(s.apply(account("zero", "labels: {by: '0'}")), "divide")
+	s.apply(account("one", "labels: {by: '1'}"))
+	s.awaitData(s.configMap("for-one"), "map[of:one]")
+}
