@@ -35,6 +35,8 @@ type evaluation struct {
 	now    time.Time
 	// steps and produced are what has been spent of maxSteps and maxProducedBytes.
 	steps, produced int
+	// denials, if set, counts each deny that holds by the values it held for. A foreach then goes on after a failure.
+	denials map[string]int
 
 	old       memo[Object]
 	namespace memo[Object]

@@ -212,7 +212,10 @@ func (c *imageCheck) conclusion() finding {
 	if c.ref.image.Digest != "" || b.phase != deciding || b.ownedByDeployment() {
 		return f
 	}
-	if c.pins && f.reason == "" || c.entry.verifyDigest && !c.entry.mutateDigest {
+	if c.pins && f.reason == "" {
+		return finding{NotPinned, "it verifies, but was not pinned a moment earlier: try again, or write its digest"}
+	}
+	if c.entry.verifyDigest && !c.entry.mutateDigest {
 		return f.or(finding{NotPinned, "write the image with its digest"})
 	}
 	return f

@@ -186,6 +186,9 @@ func (c *compiler) deny(deny *api.Deny, w wording, path *field.Path) body {
 		if !result.Holds {
 			return outcome{status: Pass}
 		}
+		if s.denials != nil {
+			s.denials[path.String()+result.Keys(s)]++
+		}
 		out := outcome{status: Fail, message: joinMessages(w.message.Lenient(s), result.Message(s))}
 		if out.message == "" {
 			out.message = "validation error: rule " + w.rule + " failed"
@@ -236,6 +239,11 @@ func (c *compiler) validateEach(entries []api.ForEachValidation, w wording, path
 				}
 				// A definite failure outranks an error in an earlier element, which failurePolicy might excuse.
 				switch {
+				case out.status == Fail && s.denials != nil:
+					s.denials[path.Index(i).String()]++
+					if result.status != Error {
+						result.status = Fail
+					}
 				case out.status == Fail:
 					out.message = "validation failure: " + out.message
 					return out

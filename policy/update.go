@@ -18,8 +18,8 @@ func (ev *evaluation) excuseUpdate(rule *Rule, out outcome) outcome {
 	if rule.derived() && scalesDown(old, ev.object) {
 		return outcome{status: Skip, message: "the update scales down and leaves the Pod template alone"}
 	}
-	excusable := rule.aboutState && (rule.allowExisting && out.status == Fail || removesOnlyFinalizers(old, ev.object))
-	if excusable && ev.statusOf(rule, old) == out.status {
+	if rule.aboutState && (removesOnlyFinalizers(old, ev.object) && ev.statusOf(rule, old) == out.status ||
+		rule.allowExisting && out.status == Fail && ev.addsNoDenial(rule, old)) {
 		return outcome{status: Skip, message: "skipping modified resource as validation results have not changed"}
 	}
 	return out
@@ -42,11 +42,37 @@ func (ev *evaluation) updated() Object {
 	return old
 }
 
+// addsNoDenial reports whether the old object failed the rule too, and was denied
+// for every value that the new one is: one old violation must not cover for new ones.
+func (ev *evaluation) addsNoDenial(rule *Rule, old Object) bool {
+	before, after := map[string]int{}, map[string]int{}
+	if ev.again(rule, ev.creationOf(old), before) != Fail || ev.again(rule, ev.request, after) == Error {
+		return false
+	}
+	for denial, times := range after {
+		if times > before[denial] {
+			return false
+		}
+	}
+	return true
+}
+
 // statusOf judges an object as if it were being created.
 func (ev *evaluation) statusOf(rule *Rule, object Object) Status {
+	return ev.again(rule, ev.creationOf(object), nil)
+}
+
+func (ev *evaluation) creationOf(object Object) *Request {
 	creation := *ev.request
 	creation.Operation, creation.Object, creation.OldObject = admissionv1.Create, object, nil
-	_, out := ev.engine.begin(ev.ctx, ev.set, &creation).apply(rule, rule.body)
+	return &creation
+}
+
+// again runs one rule on a request at the same instant, counting its denials if asked to.
+func (ev *evaluation) again(rule *Rule, request *Request, denials map[string]int) Status {
+	other := ev.engine.begin(ev.ctx, ev.set, request)
+	other.now, other.denials = ev.Now(), denials
+	_, out := other.apply(rule, rule.body)
 	return out.status
 }
 

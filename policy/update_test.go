@@ -1,6 +1,7 @@
 package policy_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/attestgate/attestgate/policy"
@@ -53,4 +54,21 @@ func TestARuleAboutTheRequestIsNeverAnExistingViolation(t *testing.T) {
 	}
 	decide(engine, ruleSet(t, isWeb), updateOf(pod, pod)).expect(t, "skip")
 	decide(engine, ruleSet(t, isWeb), deletionOf(pod)).expect(t, "")
+}
+
+func TestAnOldViolationCoversForNoNewOne(t *testing.T) {
+	const each = "validate: {foreach: [{list: request.object.spec.containers, "
+	old := podOf(t, "bad", "good")
+	for _, rule := range []string{
+		denyIf("{{ request.object.spec.containers[].image }}", "AnyNotIn", "[good]"),
+		each + "deny: {conditions: [{key: '{{ element.image }}', operator: NotEquals, value: good}]}}]}",
+		each + "pattern: {image: good}}]}",
+	} {
+		set := ruleSet(t, rule)
+		decide(&policy.Engine{}, set, updateOf(old, edited(old, "metadata.labels.a", "b"))).expect(t, "skip")
+		decide(&policy.Engine{}, set, updateOf(old, podOf(t, "bad", "bad"))).expectRefused(t)
+		if strings.Contains(rule, "deny") {
+			decide(&policy.Engine{}, set, updateOf(old, podOf(t, "worse", "good"))).expectRefused(t)
+		}
+	}
 }

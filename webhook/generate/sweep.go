@@ -149,7 +149,7 @@ func (s *sweep) visit(ctx context.Context, resource cluster.Resource, live *unst
 	for _, r := range s.rules {
 		generated := s.sealed(live) && r.Type == policy.GenerateRule && (r.Spec.SkipBackgroundRequests == nil || *r.Spec.SkipBackgroundRequests)
 		serves := s.servesAll(r) || missed && r.Policy.Admission && (s.starting || r.Type == policy.GenerateRule)
-		if generated || s.ran[r] || !serves && !(s.fresh && r.synchronizes()) {
+		if generated || s.ran[r] || !serves && (!s.fresh || !r.synchronizes()) {
 			continue
 		}
 		if selected, err := s.Engine.Selects(ctx, r.Rule, record.request(object)); selected || err != nil {

@@ -73,7 +73,7 @@ func (r *Reporter) Observe(a webhook.Admission) {
 		v.judged = slices.DeleteFunc(v.judged, func(key ruleKey) bool { return isImageRule(key) || request.SubResource != "" })
 	}
 	for _, result := range a.Results {
-		if key := (ruleKey{result.Rule.Policy.Key(), result.Rule.Name}); rules.admitted[key] != nil && !(update && isImageRule(key) && result.Status == policy.Skip) {
+		if key := (ruleKey{result.Rule.Policy.Key(), result.Rule.Name}); rules.admitted[key] != nil && (!update || !isImageRule(key) || result.Status != policy.Skip) {
 			v.entries = append(v.entries, result.Entry(policy.Admission, time.Now()))
 		}
 	}

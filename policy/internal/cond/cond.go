@@ -3,6 +3,7 @@
 package cond
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
@@ -160,6 +161,16 @@ func (o Outcome) Explain(env template.Env) string {
 	key, _ := c.key.Eval(env) // both were evaluated without error before
 	value, _ := c.value.Eval(env)
 	return fmt.Sprintf("%s %s %s: found %s", tree.Brief(c.written[0]), c.written[1], tree.Brief(value), tree.Brief(key))
+}
+
+// Keys returns a digest of the values that the deciding conditions' keys had.
+func (o Outcome) Keys(env template.Env) string {
+	digest := sha256.New()
+	for _, c := range slices.Concat(o.deciding[:]...) {
+		key, _ := c.key.Eval(env)
+		fmt.Fprintf(digest, "%q", tree.Text(key))
+	}
+	return string(digest.Sum(nil))
 }
 
 // Key returns the value of the first deciding condition's key, and the first field path that it reads.
