@@ -59,6 +59,18 @@ func TestCompileNamesTheFieldAtFault(t *testing.T) {
 	}
 }
 
+func TestWhatIsNotReadGetsOneWarning(t *testing.T) {
+	for rule, want := range map[string]int{
+		"validate: {pattern: {spec: {containers: [{name: a}, {name: b}]}}}":    1,
+		"validate: {pattern: {spec: {^(containers): [{name: a}, {name: b}]}}}": 0,
+		"validate: {anyPattern: [{a: [b]}, {c: d}]}":                           0,
+	} {
+		if warnings := ruleSet(t, rule).Policies()[0].Warnings; len(warnings) != want {
+			t.Errorf("%s: %q", rule, warnings)
+		}
+	}
+}
+
 func TestAStoredPolicyWithEmptyActionsCompiles(t *testing.T) {
 	set := ruleSet(t, "mutate: {patchStrategicMerge: {a: b}}, validate: {allowExistingViolations: true}, generate: {clone: {}, cloneList: {}}, exclude: {resources: {}}")
 	decide(&policy.Engine{}, set, policy.NewRequest(podOf(t, "a"))).expect(t, "pass")

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -69,11 +70,15 @@ func (c *compiler) validateRule(rule *Rule, source any, path *field.Path) {
 // validation compiles the forms that a rule and a foreach entry share.
 func (c *compiler) validation(form string, v api.ForEachValidation, loops []api.ForEachValidation, w wording, path *field.Path) body {
 	at := path.Child(form)
+	one, alternatives := c.decode(v.Pattern, at), c.decode(v.AnyPattern, at)
+	if pattern.HasUnreadItems(one) || slices.ContainsFunc(tree.List(alternatives), pattern.HasUnreadItems) {
+		c.warn(at, "only the first item of a list in a pattern is read: use foreach or the ^() anchor")
+	}
 	switch form {
 	case "pattern":
-		return w.matchOne(lateTree(c, c.decode(v.Pattern, at), at, pattern.Compile))
+		return w.matchOne(lateTree(c, one, at, pattern.Compile))
 	case "anyPattern":
-		return w.matchAny(lateTree(c, c.decode(v.AnyPattern, at), at, compileAlternatives))
+		return w.matchAny(lateTree(c, alternatives, at, compileAlternatives))
 	case "deny":
 		return c.deny(v.Deny, w, at)
 	case "foreach":

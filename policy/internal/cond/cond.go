@@ -7,9 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/attestgate/attestgate/policy/internal/glob"
 	"github.com/attestgate/attestgate/policy/internal/template"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
@@ -75,7 +77,7 @@ func (c *condition) compile(node any) error {
 	name, _ := fields["operator"].(string)
 	for known, op := range operators {
 		if strings.EqualFold(known, name) {
-			c.operator = op
+			c.operator, name = op, known
 		}
 	}
 	if c.operator == nil {
@@ -87,7 +89,23 @@ func (c *condition) compile(node any) error {
 	c.value, errs[1] = template.Compile(fields["value"])
 	c.message, errs[2] = template.Parse(message)
 	c.written = [3]any{fields["key"], name, fields["value"]}
+	if strict := allowLists[name]; strict != nil && errs[0] == nil && c.keyIsRequests() {
+		c.operator = strict
+	}
 	return errors.Join(errs[:]...)
+}
+
+// quotedOrLiteral finds what a key's author wrote as text: between single quotes, or outside its variables.
+var quotedOrLiteral = regexp.MustCompile(`'[^']*'|(?:^|\}\})[^{]*`)
+
+// keyIsRequests reports whether any wildcard in the key can only have come from the request.
+func (c *condition) keyIsRequests() (reads bool) {
+	c.key.Visit(func(e *template.Expression) {
+		reads = reads || slices.ContainsFunc(e.Paths(), func(path []string) bool {
+			return len(path) > 0 && (path[0] == "request" || strings.HasPrefix(path[0], "element"))
+		})
+	})
+	return reads && !slices.ContainsFunc(quotedOrLiteral.FindAllString(tree.Text(c.written[0]), -1), glob.Has)
 }
 
 // Outcome is whether conditions hold, and which of them decided that.

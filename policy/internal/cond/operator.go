@@ -22,12 +22,12 @@ var operators = map[string]operator{
 	"NotEquals": notEquals,
 	"NotEqual":  notEquals,
 
-	"AnyIn":    membership(func(in, out int) bool { return in > 0 }, true),
-	"AllIn":    membership(func(in, out int) bool { return out == 0 }, true),
-	"AnyNotIn": membership(func(in, out int) bool { return out > 0 }, true),
-	"AllNotIn": membership(func(in, out int) bool { return in == 0 }, true),
-	"In":       membership(func(in, out int) bool { return out == 0 }, false),
-	"NotIn":    membership(func(in, out int) bool { return out > 0 }, false),
+	"AnyIn":    membership(anyIn, bothSides),
+	"AllIn":    membership(allIn, bothSides),
+	"AnyNotIn": membership(anyOut, bothSides),
+	"AllNotIn": membership(allOut, bothSides),
+	"In":       membership(allIn, singleKeyOnly),
+	"NotIn":    membership(anyOut, singleKeyOnly),
 
 	"GreaterThan":         ordering(compare, 1),
 	"GreaterThanOrEquals": ordering(compare, 1, 0),
@@ -38,6 +38,29 @@ var operators = map[string]operator{
 	"DurationGreaterThanOrEquals": ordering(compareDurations, 1, 0),
 	"DurationLessThan":            ordering(compareDurations, -1),
 	"DurationLessThanOrEquals":    ordering(compareDurations, -1, 0),
+}
+
+// allowLists stand in for their namesakes when the key comes from the request.
+// Otherwise a Role with the verb "*" would be in the list [get, list].
+var allowLists = map[string]operator{
+	"AnyNotIn": membership(anyOut, valueOnly),
+	"AllNotIn": membership(allOut, valueOnly),
+	"NotIn":    membership(anyOut, valueOfSingleKey),
+}
+
+func anyIn(in, _ int) bool   { return in > 0 }
+func allIn(_, out int) bool  { return out == 0 }
+func anyOut(_, out int) bool { return out > 0 }
+func allOut(in, _ int) bool  { return in == 0 }
+
+// wildcards says on which sides of a set operator they count.
+type wildcards func(keyIsList, valueIsList bool) (inValue, inKey bool)
+
+func bothSides(keyIsList, valueIsList bool) (bool, bool) { return true, keyIsList || valueIsList }
+func valueOnly(_, _ bool) (bool, bool)                   { return true, false }
+func valueOfSingleKey(keyIsList, _ bool) (bool, bool)    { return !keyIsList, false }
+func singleKeyOnly(keyIsList, valueIsList bool) (bool, bool) {
+	return !keyIsList, !keyIsList && valueIsList
 }
 
 func notEquals(key, value any) bool { return !equals(key, value) }
@@ -119,8 +142,7 @@ func toSeconds(value any) (float64, bool) {
 
 // membership counts the keys that are in and out of the value. Both sides may
 // be one item or a list, and the value also a range or a JSON list in a string.
-// The older operators compare a list of keys without wildcards.
-func membership(holds func(in, out int) bool, wildcards bool) operator {
+func membership(holds func(in, out int) bool, sides wildcards) operator {
 	return func(key, value any) bool {
 		if _, isObject := key.(map[string]any); isObject {
 			return false
@@ -130,7 +152,8 @@ func membership(holds func(in, out int) bool, wildcards bool) operator {
 			keys = []any{key}
 		}
 		_, valueIsList := value.([]any)
-		contains := container(value, wildcards || !isList, wildcards && isList || !isList && valueIsList, len(keys))
+		inValue, inKey := sides(isList, valueIsList)
+		contains := container(value, inValue, inKey, len(keys))
 		if contains == nil {
 			return false
 		}

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/attestgate/attestgate/policy/internal/glob"
+	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
 // Pattern is a compiled pattern, safe for concurrent use.
@@ -123,6 +124,17 @@ func HasAnchor(node any, wanted ...Anchor) bool {
 		return slices.ContainsFunc(node, func(item any) bool { return HasAnchor(item, wanted...) })
 	}
 	return false
+}
+
+// HasUnreadItems reports whether a list in a pattern has more than its first item, which is the only one that counts outside ^().
+func HasUnreadItems(node any) bool {
+	for key, value := range tree.Map(node) {
+		if anchor, _ := SplitKey(key); anchor != Existence && HasUnreadItems(value) {
+			return true
+		}
+	}
+	items := tree.List(node)
+	return len(items) > 1 || len(items) == 1 && HasUnreadItems(items[0])
 }
 
 func (o *object) Match(value any) *Mismatch {
