@@ -151,7 +151,7 @@ func (f figures) report(t *testing.T) {
 
 // chart draws each ratio as a bar on a logarithmic scale, with a mark at its target.
 func chart(rows []*row) string {
-	const left, decade, top, step, width = 300.0, 180.0, 64, 24, 860
+	const left, decade, top, step, width = 330.0, 180.0, 64, 24, 860
 	x := func(ratio float64) float64 { return left + decade*math.Log10(min(max(ratio, 0.9), 500)) }
 	bottom := top + step*len(rows)
 	var svg strings.Builder
