@@ -188,6 +188,19 @@ func (s *scene) awaitRecords(sort, want string) {
 	s.becomes(want, func() string { return s.records(sort) })
 }
 
+// awaitLedger waits until the leader has saved some progress, which it does a moment after making it.
+func (s *scene) awaitLedger(fragment string) {
+	s.t.Helper()
+	harness.Eventually(s.t, func() error {
+		var ledger corev1.Secret
+		err := s.Client.Get(ctx, client.ObjectKey{Namespace: harness.Namespace, Name: "attestgate-ledger"}, &ledger)
+		if saved := string(ledger.Data["record.json"]); err == nil && !strings.Contains(saved, fragment) {
+			err = fmt.Errorf("the ledger lacks %s", fragment)
+		}
+		return err
+	})
+}
+
 func metric(t testing.TB, gate *harness.Gate, series string) float64 {
 	t.Helper()
 	text, err := gate.Get("/metrics")

@@ -96,6 +96,7 @@ func TestG26_WhatKyvernoGeneratedIsAdoptedOnce(t *testing.T) {
 	if s.get(inherited).GetUID() != inherited.GetUID() {
 		t.Error("the object was replaced")
 	}
+	s.awaitLedger(`"Adopting":{}`)
 	gate.Stop()
 	s.apply(configMap("for-b", trackingLabels(b), "mine: b"))
 	s.StartGateAt(t, gate.Address)
