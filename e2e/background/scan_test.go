@@ -9,8 +9,11 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -65,6 +68,8 @@ func benchmarkScan(t *testing.T, count int, policies string) {
 	}
 	harness.Must(t, creating.Wait())
 
+	separateCores(t)
+
 	// The idle gate has the same policies, and no leader's work.
 	c.Apply(t, policies)
 	gate := c.StartGate(t, "--admission-only")
@@ -97,6 +102,30 @@ func benchmarkScan(t *testing.T, count int, policies string) {
 	if int(writes) != count || rewrites != 0 {
 		t.Error("want one write for each Pod, and none in the rescan")
 	}
+}
+
+// separateCores gives the control plane half the cores, and this process and the gates it starts
+// the others, as in a cluster. Otherwise the API server's work would be measured as the gate's delay.
+func separateCores(t *testing.T) {
+	pin := func(pid string, from, to int) {
+		harness.Must(t, exec.Command("taskset", "--all-tasks", "--pid", "--cpu-list", fmt.Sprint(from, "-", to), pid).Run())
+	}
+	self, cores := strconv.Itoa(os.Getpid()), runtime.NumCPU()
+	lists, _ := filepath.Glob("/proc/self/task/*/children")
+	var children []string
+	for _, list := range lists {
+		children = append(children, strings.Fields(harness.ReadFile(t, list))...)
+	}
+	if len(children) < 2 || cores < 2 {
+		t.Fatalf("found %d cores and %d processes of the control plane", cores, len(children))
+	}
+	for _, child := range children {
+		pin(child, cores/2, cores-1)
+	}
+	pin(self, 0, cores/2-1)
+	t.Cleanup(func() { pin(self, 0, cores-1) })
+	// In a container, Go runs at least two threads however small its CPU limit.
+	t.Setenv("GOMAXPROCS", strconv.Itoa(max(2, cores/2)))
 }
 
 // admit sends the gate up to 100 reviews a second until done, and returns two quantiles of their times.
