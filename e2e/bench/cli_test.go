@@ -113,7 +113,7 @@ func (b *bench) apply(t *testing.T) {
 		}
 	}
 	args := []string{"apply", policies, "--resource", writeYAML(t, "workloads", objects), "--policy-report", "--output-format", "json"}
-	mine := timeCommand(t, 3, 1, harness.Binary(), args...)
+	mine := timeCommand(t, 9, 1, harness.Binary(), args...)
 	b.figures.add(t, "CPU s", ours, mine.cpuMillis/1000)
 	results, failing := reported(mine.output)
 	if failing != violators {
