@@ -137,9 +137,11 @@ func (l *ledger) loops(uid types.UID) bool {
 func (l *ledger) keepSaved(ctx context.Context) {
 	minute := time.NewTicker(time.Minute)
 	defer minute.Stop()
-	for ctx.Err() == nil {
+	for last := false; !last; {
+		// The save that follows the end of ctx is the last, also if that came during the pause.
 		select {
 		case <-ctx.Done():
+			last = true
 		case <-l.dirty:
 		case <-minute.C:
 			l.mu.Lock()
