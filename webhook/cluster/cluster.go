@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -49,6 +50,9 @@ type Cluster struct {
 	reads      *reads
 	namespaces *Mirror[namespace]
 	bindings   func() [2]*Mirror[binding]
+
+	// lostPolicies is when the policies last could not be followed, in Unix nanoseconds.
+	lostPolicies atomic.Int64
 }
 
 // New connects to the API server for as long as ctx lasts. Service calls stay inside fence, if there is one.

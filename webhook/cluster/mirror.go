@@ -44,7 +44,11 @@ type Mirror[T any] struct {
 // over, and its previous value. changed, if not nil, is called after each change.
 func Watch[T any](ctx context.Context, c *Cluster, source Source, keep func(*unstructured.Unstructured, T) T, changed func()) *Mirror[T] {
 	client := c.Dynamic.Resource(source.Resource).Namespace(source.Namespace)
-	return mirror(ctx, source, client.List, client.Watch, changed, func(object metav1.Object, previous T) T {
+	list, follow := client.List, client.Watch
+	if source.holdsPolicies() {
+		list, follow = noting(c, list), noting(c, follow)
+	}
+	return mirror(ctx, source, list, follow, changed, func(object metav1.Object, previous T) T {
 		return keep(object.(*unstructured.Unstructured), previous)
 	})
 }
@@ -80,11 +84,12 @@ func mirror[T any, L runtime.Object](ctx context.Context, source Source,
 			return follow(ctx, narrow(options))
 		},
 	}}
-	go cache.NewReflectorWithOptions(lister, nil, store[T]{m}, cache.ReflectorOptions{
-		Name: source.Resource.Resource,
-		// The default waits up to a minute, during which a new policy would go unenforced.
-		Backoff: &wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 0.5, Steps: 4, Cap: 3 * time.Second},
-	}).RunWithContext(ctx)
+	// The default waits up to a minute.
+	backoff := &wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 0.5, Steps: 4, Cap: 3 * time.Second}
+	if source.holdsPolicies() {
+		backoff.Cap = policyRetry
+	}
+	go cache.NewReflectorWithOptions(lister, nil, store[T]{m}, cache.ReflectorOptions{Name: source.Resource.Resource, Backoff: backoff}).RunWithContext(ctx)
 	return m
 }
 

@@ -114,6 +114,10 @@ func (i *Installer) reconcile(ctx context.Context, _ reconcile.Request) (reconci
 	i.planned = snapshot
 	revision, err := i.configure(ctx, snapshot.Set, bundle)
 	if policies := snapshot.Set.Policies(); len(policies) > 0 && !i.AdmissionOnly {
+		if left := i.Cluster.CatchingUp(); err == nil && left > 0 {
+			// Ready must hold for whichever replica is called.
+			return reconcile.Result{RequeueAfter: left}, nil
+		}
 		if err == nil && revision != i.reached {
 			err = i.probe(ctx, policies[0], revision)
 		}
