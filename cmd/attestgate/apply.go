@@ -126,7 +126,7 @@ func (a *applyCommand) run(cmd *cobra.Command, policies []string) error {
 	case len(resources) == 0 && a.cluster:
 		fmt.Fprintln(cmd.ErrOrStderr(), "Warning: the cluster has no object that the policies could select")
 	case len(resources) == 0:
-		exit := &exitError{code: 1, cause: fmt.Errorf("no resource found in %s", strings.Join(a.resources, ", "))}
+		exit := &exitError{code: 1, cause: fmt.Errorf("no resource found in %s", offline.Shown(a.resources...))}
 		if a.warnNoPass {
 			exit.code = cmp.Or(a.warnExitCode, 1)
 		}
@@ -186,16 +186,12 @@ func (a *applyCommand) checkPaths(policies []string) error {
 }
 
 func (a *applyCommand) loadPolicies(ctx context.Context, paths []string) (*offline.Bundle, error) {
-	paths = slices.Clone(paths)
-	for i, path := range paths {
-		if a.gitBranch != "" && offline.IsURL(path) && !offline.IsManifest(path) {
-			folder, remove, err := a.checkOut(ctx, path)
-			if err != nil {
-				return nil, err
-			}
-			defer remove()
-			paths[i] = folder
-		}
+	paths, remove, err := a.checkOut(ctx, paths, func(path string) bool {
+		return a.gitBranch != "" && offline.IsURL(path) && !offline.IsManifest(path)
+	})
+	defer remove()
+	if err != nil {
+		return nil, err
 	}
 	return offline.LoadPolicies(ctx, paths...)
 }
@@ -208,7 +204,7 @@ func (a *applyCommand) loadFiles(ctx context.Context, run *offline.Run, besidePo
 		}
 	}
 	exceptions, exceptionsErr := offline.ReadObjects(ctx, a.exceptions...)
-	lookups, lookupsErr := offline.ReadContext(ctx, slices.Concat(a.parameters, a.targets, []string{a.contextFile, a.crdPath})...)
+	lookups, lookupsErr := offline.ReadContext(ctx, slices.Concat(a.parameters, a.targets, given(a.contextFile, a.crdPath))...)
 	if a.exceptionsInPolicies {
 		exceptions = append(exceptions, besidePolicies...)
 	}
@@ -218,10 +214,10 @@ func (a *applyCommand) loadFiles(ctx context.Context, run *offline.Run, besidePo
 	}
 	run.Exceptions, err = offline.CompileExceptions(exceptions)
 	if len(a.exceptions) > 0 && len(run.Exceptions) == 0 && exceptionsErr == nil {
-		err = cmp.Or(err, fmt.Errorf("no PolicyException found in %s", strings.Join(a.exceptions, ", ")))
+		err = cmp.Or(err, fmt.Errorf("no PolicyException found in %s", offline.Shown(a.exceptions...)))
 	}
 	files := offline.NewCluster(besidePolicies, resources, lookups)
-	files.Namespace, files.Values = a.namespace, &offline.Values{Overrides: map[string]any{}}
+	files.Namespace, files.Values.Overrides = a.namespace, map[string]any{}
 	for _, variable := range a.variables {
 		name, value, ok := strings.Cut(variable, "=")
 		if !ok {
@@ -229,7 +225,12 @@ func (a *applyCommand) loadFiles(ctx context.Context, run *offline.Run, besidePo
 		}
 		files.Values.Overrides[strings.TrimSpace(name)] = value
 	}
-	files.Service, run.Files = cluster.NewServices(nil).Call, files
+	files.Service, run.Cluster = cluster.NewServices(nil).Call, files
 	return resources, errors.Join(exceptionsErr, lookupsErr, err,
-		offline.ReadInto(ctx, a.valuesFile, files.Values), offline.ReadInto(ctx, a.userInfo, &files.User))
+		offline.ReadInto(ctx, &files.Values, given(a.valuesFile)...), offline.ReadInto(ctx, &files.User, given(a.userInfo)...))
+}
+
+// given leaves out the flags that are not set.
+func given(paths ...string) []string {
+	return slices.DeleteFunc(paths, func(path string) bool { return path == "" })
 }

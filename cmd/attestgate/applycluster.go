@@ -26,7 +26,7 @@ func (a *applyCommand) loadCluster(ctx context.Context, run *offline.Run) (resou
 	if err != nil {
 		return nil, err
 	}
-	run.Engine.Cluster = run.Files.Over(live)
+	run.Cluster.Live = live
 	for _, kind := range routedKinds(live.Kinds, run.Policies) {
 		if !kind.Namespaced && a.namespace != "" {
 			continue

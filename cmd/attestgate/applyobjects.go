@@ -40,11 +40,11 @@ func (all *applied) products() (products []product) {
 				patchers = append(patchers, by.Key())
 			}
 			for _, target := range r.Details.Targets {
-				triggered = append(triggered, product{target.Patched, all.run.Files.Source(target.Original), offline.Reference(target.Original).Name + "-mutated",
+				triggered = append(triggered, product{target.Patched, all.run.Cluster.Source(target.Original), offline.Reference(target.Original).Name + "-mutated",
 					fmt.Sprintf("policy %s patched the target %s:", by.Key(), offline.Describe(target.Original))})
 			}
 			for _, generated := range r.Details.Generated {
-				triggered = append(triggered, product{generated.Object, all.run.Files.Source(generated.Source), by.Name + "-generated",
+				triggered = append(triggered, product{generated.Object, all.run.Cluster.Source(generated.Source), by.Name + "-generated",
 					fmt.Sprintf("policy %s generated %s:", by.Key(), offline.Describe(generated.Object))})
 			}
 		}
@@ -63,12 +63,13 @@ func (all *applied) printObjects(w io.Writer, bare bool) error {
 		if !bare && p.heading == "" {
 			continue
 		}
+		if !bare {
+			p.object = offline.Redacted(p.object)
+			fmt.Fprintln(w, printable(p.heading))
+		}
 		text, err := p.source.Marshal(p.object)
 		if err != nil {
 			return err
-		}
-		if !bare {
-			fmt.Fprintln(w, printable(p.heading))
 		}
 		fmt.Fprintf(w, "%s---\n", text)
 	}

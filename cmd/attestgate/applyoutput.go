@@ -30,7 +30,7 @@ type applied struct {
 func (a *applyCommand) tally(run offline.Run, outcomes []offline.Outcome, now time.Time) *applied {
 	all := &applied{run: run, outcomes: outcomes, now: now, auditWarn: a.auditWarn}
 	for i := range outcomes {
-		outcomes[i].Results = outcomes[i].Flatten()
+		outcomes[i].Results = byTarget(outcomes[i].Results)
 		for _, result := range outcomes[i].Results {
 			all.summary.Add(all.outcome(result))
 		}
@@ -38,16 +38,27 @@ func (a *applyCommand) tally(run offline.Run, outcomes []offline.Outcome, now ti
 	return all
 }
 
+// byTarget gives each target of a mutate-existing rule a result of its own.
+func byTarget(results []policy.Result) []policy.Result {
+	for i, result := range slices.Backward(results) {
+		if result.Details == nil || len(result.Details.Targets) < 2 {
+			continue
+		}
+		var each []policy.Result
+		for _, target := range result.Details.Targets {
+			each = append(each, result)
+			each[len(each)-1].Details = &policy.Details{Targets: []policy.Target{target}, Properties: result.Details.Properties}
+		}
+		results = slices.Replace(results, i, i+1, each...)
+	}
+	return results
+}
+
 func (all *applied) outcome(result policy.Result) wgpolicy.Outcome {
 	if all.auditWarn && result.Status == policy.Fail && !result.Enforce {
 		return wgpolicy.Warn
 	}
 	return result.Outcome()
-}
-
-// problems returns the results of a resource that are no pass or skip.
-func problems(outcome offline.Outcome) []policy.Result {
-	return slices.DeleteFunc(slices.Clone(outcome.Results), func(r policy.Result) bool { return r.Status == policy.Pass || r.Status == policy.Skip })
 }
 
 // write keeps standard output to the one format that was asked for.
@@ -114,7 +125,7 @@ func (a *applyCommand) writeText(w io.Writer, all *applied, colours palette) err
 
 func (all *applied) writeProblems(w io.Writer, colours palette) {
 	verbs := map[wgpolicy.Outcome]string{wgpolicy.Fail: "failed", wgpolicy.Warn: "failed as audit warning", wgpolicy.Error: "gave an error"}
-	for i, found := range offline.FindAll(all.outcomes, problems) {
+	for i, found := range offline.FindAll(all.outcomes) {
 		outcome, heading, number := all.outcomes[i], "", 0
 		for _, f := range found {
 			result := all.outcome(f.Result)

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"net/url"
+	"path"
 	"path/filepath"
 	"strings"
 
@@ -14,7 +15,7 @@ import (
 func (all *applied) sarif() any {
 	type object = map[string]any
 	rules, results, declared := []object{}, []object{}, map[string]bool{}
-	for i, found := range offline.FindAll(all.outcomes, problems) {
+	for i, found := range offline.FindAll(all.outcomes) {
 		outcome := all.outcomes[i]
 		for _, f := range found {
 			p := f.Rule.Policy
@@ -45,8 +46,8 @@ func (all *applied) sarif() any {
 	}
 }
 
-// sarifText keeps a message from being read as a link.
-var sarifText = strings.NewReplacer("](", `\](`)
+// sarifText keeps a message from being read as a link or a placeholder (SARIF 2.1.0, 3.11.5 and 3.11.6).
+var sarifText = strings.NewReplacer("](", `\](`, "{", "{{", "}", "}}")
 
 func fileURI(file string) string {
 	if offline.IsURL(file) {
@@ -54,7 +55,7 @@ func fileURI(file string) string {
 	}
 	uri := url.URL{Path: filepath.ToSlash(filepath.Clean(file))}
 	if filepath.IsAbs(file) {
-		uri.Scheme = "file"
+		uri.Scheme, uri.Path = "file", path.Join("/", uri.Path) // C: is no host
 	}
 	return uri.String()
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -11,7 +12,11 @@ import (
 	"time"
 	"unicode"
 
+	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	jsonv1 "github.com/go-json-experiment/json/v1"
 	"golang.org/x/term"
+	"sigs.k8s.io/yaml"
 )
 
 // printable spells out control characters, so that a file's text cannot drive the terminal or forge a line.
@@ -36,6 +41,19 @@ func indented(prefix, text string) string {
 	return out.String()
 }
 
+// writeData writes a value as JSON or YAML.
+func writeData(w io.Writer, format string, value any) error {
+	if format != "yaml" {
+		// Unlike encoding/json, this does not hold the whole text in memory.
+		return jsonv2.MarshalEncode(jsontext.NewEncoder(w, jsonv1.DefaultOptionsV1()), value)
+	}
+	text, err := yaml.Marshal(value)
+	if err == nil {
+		_, err = w.Write(text)
+	}
+	return err
+}
+
 func isTerminal(w io.Writer) bool {
 	file, ok := w.(*os.File)
 	return ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"
@@ -53,15 +71,7 @@ func (p palette) outcome(result, text string) string {
 	if !p {
 		return text
 	}
-	colour := "39"
-	switch strings.ToLower(result) {
-	case "pass":
-		colour = "32"
-	case "fail", "error":
-		colour = "31"
-	case "warn":
-		colour = "33"
-	}
+	colour := cmp.Or(map[string]string{"pass": "32", "fail": "31", "error": "31", "warn": "33"}[strings.ToLower(result)], "39")
 	return "\x1b[" + colour + "m" + text + "\x1b[0m"
 }
 

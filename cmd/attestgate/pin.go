@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,15 +27,13 @@ type pinCommand struct {
 	check    bool
 }
 
-// manifestFile is a file, its objects, and the verdicts on each object's images.
+// manifestFile is a file and the verdicts on its objects' images.
 type manifestFile struct {
-	path, name string
-	data       []byte
-	objects    []*manifestObject
-	err        error
-	// written holds its new digests, and kept counts the images that had theirs.
-	written []pin
-	kept    int
+	*offline.File
+	objects []*manifestObject
+	// pins are its new digests, and kept counts the images that had theirs.
+	pins []offline.Edit
+	kept int
 }
 
 type manifestObject struct {
@@ -94,30 +93,32 @@ func (c *pinCommand) run(cmd *cobra.Command, paths []string) error {
 	// Each write waits for the disk, so they go side by side too.
 	for _, file := range files {
 		workers.Go(func() error {
-			if file.written, file.kept, file.err = file.pins(); file.err == nil {
-				file.err = c.write(cmd.OutOrStdout(), file, file.written)
+			if file.Err = file.choosePins(); file.Err == nil {
+				file.Err = c.write(cmd.OutOrStdout(), file)
 			}
 			return nil
 		})
 	}
 	_ = workers.Wait()
-
-	report := cmd.OutOrStdout()
 	if slices.Contains(paths, "-") {
-		report = log
+		return c.report(log, log, files)
 	}
+	return c.report(cmd.OutOrStdout(), log, files)
+}
+
+func (c *pinCommand) report(out, log io.Writer, files []*manifestFile) error {
 	pinned, kept, failed := 0, 0, 0
 	verb := map[bool]string{false: "pinned", true: "to pin"}[c.check]
 	for _, file := range files {
-		if file.err != nil {
+		if file.Err != nil {
 			failed++
-			fmt.Fprint(log, indented("Error: ", file.err.Error()))
+			fmt.Fprint(log, indented("Error: ", file.Err.Error()))
 			continue
 		}
-		for _, p := range file.written {
-			fmt.Fprintf(report, "%s: %s: %s@%s\n", printable(offline.Position(file.name, p.line)), verb, printable(p.image), p.digest)
+		for _, p := range file.pins {
+			fmt.Fprintf(out, "%s: %s: %s\n", printable(offline.Position(file.Name, p.Line)), verb, printable(p.After+p.Suffix))
 		}
-		pinned, kept = pinned+len(file.written), kept+file.kept
+		pinned, kept = pinned+len(file.pins), kept+file.kept
 	}
 	fmt.Fprintf(log, "%d %s, %d already pinned, %d of %d files failed\n", pinned, verb, kept, failed, len(files))
 	if pinned+kept+failed == 0 {
@@ -129,86 +130,77 @@ func (c *pinCommand) run(cmd *cobra.Command, paths []string) error {
 	return nil
 }
 
-// readManifests reads each file once, however many paths lead to it. One that does not parse fails alone.
+// readManifests returns each file once, however many paths lead to it. One that does not parse fails alone.
 func readManifests(ctx context.Context, paths []string) (files []*manifestFile, documents []*offline.Document, err error) {
+	if slices.ContainsFunc(paths, offline.IsURL) {
+		return nil, nil, errors.New("a URL cannot be rewritten; pipe it to pin - instead")
+	}
+	all, err := offline.ReadFiles(ctx, paths...)
 	seen := map[string]bool{}
-	for _, path := range paths {
-		if offline.IsURL(path) {
-			return nil, nil, errors.New("a URL cannot be rewritten; pipe it to pin - instead")
+	for _, each := range all {
+		// Renaming over a link would replace the link, not what it points to.
+		if target, err := filepath.EvalSymlinks(each.Path); err == nil && each.Path != "-" {
+			each.Path, _ = filepath.Abs(target)
 		}
-		found, err := offline.Files(path)
-		if err != nil {
-			return nil, nil, err
+		if seen[each.Path] {
+			continue
 		}
-		for _, each := range found {
-			file := &manifestFile{path: each}
-			// Renaming over a link would replace the link, not what it points to.
-			if target, err := filepath.EvalSymlinks(each); err == nil && each != "-" {
-				file.path, _ = filepath.Abs(target)
-			}
-			if seen[file.path] {
-				continue
-			}
-			seen[file.path], files = true, append(files, file)
-			var parsed []*offline.Document
-			if file.name, file.data, file.err = offline.ReadFile(ctx, each); file.err == nil {
-				parsed, file.err = offline.Parse(file.name, file.data)
-			}
-			for _, d := range parsed {
-				if file.err == nil && offline.Reference(d.Object).Kind != "" {
-					file.objects, documents = append(file.objects, &manifestObject{Document: d}), append(documents, d)
-				}
-			}
+		file := &manifestFile{File: each}
+		var objects []*offline.Document
+		objects, file.Err = file.Objects(true)
+		for _, d := range objects {
+			file.objects = append(file.objects, &manifestObject{Document: d})
 		}
+		seen[each.Path], files, documents = true, append(files, file), append(documents, objects...)
 	}
-	if len(documents) == 0 && !slices.ContainsFunc(files, func(f *manifestFile) bool { return f.err != nil }) {
-		return nil, nil, fmt.Errorf("%s: no Kubernetes object was found", strings.Join(paths, ", "))
+	if len(documents) == 0 && !slices.ContainsFunc(files, func(f *manifestFile) bool { return f.Err != nil }) {
+		err = cmp.Or(err, fmt.Errorf("%s: no Kubernetes object was found", offline.Shown(paths...)))
 	}
-	return files, documents, nil
+	return files, documents, err
 }
 
-// pins returns the digests to write and the number of images that have theirs, or else all that failed.
-func (f *manifestFile) pins() (pins []pin, already int, err error) {
-	errs := []error{f.err}
+// choosePins turns the verdicts into edits, and returns all that failed.
+func (f *manifestFile) choosePins() error {
+	errs := []error{f.Err}
 	for _, object := range f.objects {
 		if object.err != nil {
 			errs = append(errs, object.Errorf(nil, "%v", object.err))
 		}
-		digests := map[string]string{}
+		settled := map[string]bool{}
 		for _, verdict := range object.verdicts {
-			field := offline.FieldName(verdict.Path)
+			field := strings.Join(verdict.Path, "/")
 			switch {
 			case verdict.Reason != "":
 				errs = append(errs, object.Errorf(verdict.Path, "%s: %v", verdict.Image, verdict.err()))
-			case digests[field] != "" || verdict.Digest == "":
+			case settled[field] || verdict.Digest == "":
 				continue
 			case strings.Contains(verdict.Image, "@"):
-				already++
+				f.kept++
 			default:
-				pins = append(pins, pin{document: object.Document, path: verdict.Path, image: verdict.Image, digest: verdict.Digest})
+				f.pins = append(f.pins, offline.Edit{Document: object.Document, Path: verdict.Path, After: verdict.Image, Suffix: "@" + verdict.Digest})
 			}
-			digests[field] = verdict.Digest
+			settled[field] = true
 		}
 	}
-	return pins, already, errors.Join(errs...)
+	return errors.Join(errs...)
 }
 
-func (c *pinCommand) write(stdout io.Writer, file *manifestFile, pins []pin) error {
-	data, err := insertDigests(file.name, file.data, pins)
+func (c *pinCommand) write(stdout io.Writer, file *manifestFile) error {
+	data, err := file.Apply(file.pins)
 	switch {
 	case err != nil || c.check:
 		return err
-	case file.path == "-":
+	case file.Path == "-":
 		_, err = stdout.Write(data)
 		return err
-	case len(pins) == 0:
+	case len(file.pins) == 0:
 		return nil
 	}
-	if current, err := os.ReadFile(file.path); err != nil || !bytes.Equal(current, file.data) {
-		return fmt.Errorf("%s: it changed while its images were verified; run pin again", file.name)
+	if current, err := os.ReadFile(file.Path); err != nil || !bytes.Equal(current, file.Data) {
+		return fmt.Errorf("%s: it changed while its images were verified; run pin again", file.Name)
 	}
-	if err := atomic.WriteFile(file.path, bytes.NewReader(data)); err != nil {
-		return fmt.Errorf("%s: %w", file.name, err)
+	if err := atomic.WriteFile(file.Path, bytes.NewReader(data)); err != nil {
+		return fmt.Errorf("%s: %w", file.Name, err)
 	}
 	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -56,19 +55,14 @@ func (t *testCommand) run(cmd *cobra.Command, args []string) error {
 	if err := cmp.Or(err, selectorErr); err != nil {
 		return err
 	}
-	folders := slices.Clone(args)
-	for i, folder := range folders {
-		if offline.IsURL(folder) {
-			var remove func()
-			if folders[i], remove, err = t.checkOut(cmd.Context(), folder); err != nil {
-				return err
-			}
-			defer remove()
-		}
+	folders, remove, err := t.checkOut(cmd.Context(), args, offline.IsURL)
+	defer remove()
+	if err != nil {
+		return err
 	}
 	files, err := suite.Find(t.fileName, folders...)
 	if len(files) == 0 {
-		return cmp.Or(err, fmt.Errorf("no %s found in %s", t.fileName, strings.Join(folders, ", ")))
+		return cmp.Or(err, fmt.Errorf("no %s found in %s", t.fileName, offline.Shown(args...)))
 	}
 	step, end := newProgress(cmd.ErrOrStderr(), len(files), "test files")
 	reports := suite.Run(cmd.Context(), files, suite.Options{
@@ -81,10 +75,10 @@ func (t *testCommand) run(cmd *cobra.Command, args []string) error {
 	}
 
 	out := bufio.NewWriter(cmd.OutOrStdout())
-	err = t.write(out, reports, newPalette(cmd.OutOrStdout(), t.plain))
 	if t.format == "" {
-		writeTestSummary(out, reports)
+		t.writeText(out, reports, newPalette(cmd.OutOrStdout(), t.plain))
 	} else {
+		err = t.writeFormatted(out, reports)
 		for _, report := range reports {
 			if report.Err != nil {
 				fmt.Fprint(cmd.ErrOrStderr(), indented("Error: ", report.Err.Error()))

@@ -1,15 +1,12 @@
 package main
 
 import (
-	"encoding/json"
 	"encoding/xml"
 	"fmt"
 	"io"
 	"slices"
 	"strconv"
 	"strings"
-
-	"sigs.k8s.io/yaml"
 
 	"github.com/attestgate/attestgate/policy/offline"
 	"github.com/attestgate/attestgate/policy/suite"
@@ -44,29 +41,37 @@ func testRows(report suite.Report) (rows []testRow) {
 	return rows
 }
 
-func (t *testCommand) write(w io.Writer, reports []suite.Report, colours palette) error {
-	if t.format == "junit" {
-		return writeJUnit(w, reports)
-	}
-	all := []testRow{}
+// shownRows leaves out what --fail-only hides.
+func (t *testCommand) shownRows(reports ...suite.Report) []testRow {
+	rows := []testRow{}
 	for _, report := range reports {
-		rows := slices.DeleteFunc(testRows(report), func(row testRow) bool { return t.failOnly && row.Result == "Pass" })
-		if all = append(all, rows...); t.format == "" && len(rows) > 0 {
+		rows = append(rows, testRows(report)...)
+	}
+	return slices.DeleteFunc(rows, func(row testRow) bool { return t.failOnly && row.Result == "Pass" })
+}
+
+func (t *testCommand) writeText(w io.Writer, reports []suite.Report, colours palette) {
+	for _, report := range reports {
+		if rows := t.shownRows(report); len(rows) > 0 {
 			t.writeReport(w, report, rows, colours)
 		}
 	}
-	switch t.format {
-	case "json", "yaml":
-		return writeData(w, t.format, all)
-	case "markdown":
-		escaper := strings.NewReplacer(`\`, `\\`, "|", `\|`, "<", `\<`, "[", `\[`, "`", "\\`", "*", `\*`)
-		heading, cells := t.table(all)
-		for _, row := range append([][]string{heading, slices.Repeat([]string{"---"}, len(heading))}, cells...) {
-			for _, cell := range row {
-				fmt.Fprintf(w, "| %s ", escaper.Replace(printable(cell)))
-			}
-			fmt.Fprintln(w, "|")
+	writeTestSummary(w, reports)
+}
+
+func (t *testCommand) writeFormatted(w io.Writer, reports []suite.Report) error {
+	if t.format == "junit" {
+		return writeJUnit(w, reports)
+	} else if t.format != "markdown" {
+		return writeData(w, t.format, t.shownRows(reports...))
+	}
+	escaper := strings.NewReplacer(`\`, `\\`, "|", `\|`, "<", `\<`, "[", `\[`, "`", "\\`", "*", `\*`)
+	heading, cells := t.table(t.shownRows(reports...))
+	for _, row := range append([][]string{heading, slices.Repeat([]string{"---"}, len(heading))}, cells...) {
+		for _, cell := range row {
+			fmt.Fprintf(w, "| %s ", escaper.Replace(printable(cell)))
 		}
+		fmt.Fprintln(w, "|")
 	}
 	return nil
 }
@@ -121,18 +126,6 @@ func writeTestSummary(w io.Writer, reports []suite.Report) {
 	}
 }
 
-// writeData writes a value as JSON or YAML.
-func writeData(w io.Writer, format string, value any) error {
-	if format != "yaml" {
-		return json.NewEncoder(w).Encode(value)
-	}
-	text, err := yaml.Marshal(value)
-	if err == nil {
-		_, err = w.Write(text)
-	}
-	return err
-}
-
 func writeJUnit(w io.Writer, reports []suite.Report) error {
 	type failure struct {
 		Message string `xml:"message,attr"`
@@ -145,11 +138,13 @@ func writeJUnit(w io.Writer, reports []suite.Report) error {
 		Output  string   `xml:"system-out,omitempty"`
 	}
 	type group struct {
-		Name     string     `xml:"name,attr,omitempty"`
-		Tests    int        `xml:"tests,attr"`
-		Failures int        `xml:"failures,attr"`
-		Cases    []testCase `xml:"testcase"`
-		Suites   []group    `xml:"testsuite"`
+		Name     string `xml:"name,attr,omitempty"`
+		Tests    int    `xml:"tests,attr"`
+		Failures int    `xml:"failures,attr"`
+		// Errors stays 0, but Jenkins' schema demands it.
+		Errors int        `xml:"errors,attr"`
+		Cases  []testCase `xml:"testcase"`
+		Suites []group    `xml:"testsuite"`
 	}
 	var all group
 	for _, report := range reports {

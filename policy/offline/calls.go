@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/policy/internal/tree"
@@ -44,6 +46,8 @@ func (c *Cluster) Call(ctx context.Context, call policy.Call) (any, error) {
 		}
 	}
 	switch {
+	case c.Live != nil:
+		return c.Live.Call(ctx, call)
 	case call.URL != "" && c.Service != nil:
 		return c.Service(ctx, call)
 	case call.URL == "" && method == http.MethodGet:
@@ -52,38 +56,28 @@ func (c *Cluster) Call(ctx context.Context, call policy.Call) (any, error) {
 	return nil, fmt.Errorf("%s %s has no answer offline; give the variable a value", method, address)
 }
 
-// read serves /api/v1 or /apis/GROUP/VERSION, then [/namespaces/NAMESPACE]/RESOURCE[/NAME].
+var apiPaths = request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
+
+// read serves one object or a list of them.
 func (c *Cluster) read(ctx context.Context, address string) (any, error) {
 	target, err := url.Parse(address)
 	if err != nil {
 		return nil, err
 	}
-	steps := strings.Split(strings.Trim(target.Path, "/"), "/")
-	var version schema.GroupVersion
-	switch {
-	case len(steps) > 2 && steps[0] == "api":
-		version, steps = schema.GroupVersion{Version: steps[1]}, steps[2:]
-	case len(steps) > 3 && steps[0] == "apis":
-		version, steps = schema.GroupVersion{Group: steps[1], Version: steps[2]}, steps[3:]
-	default:
-		steps = nil
+	info, err := apiPaths.NewRequestInfo(&http.Request{Method: http.MethodGet, URL: &url.URL{Path: target.Path}})
+	if err != nil || info.Resource == "" || info.Subresource != "" {
+		return nil, fmt.Errorf("GET %s has no answer offline; give the variable a value", address)
 	}
-	namespace := ""
-	if len(steps) > 2 && steps[0] == "namespaces" {
-		namespace, steps = steps[1], steps[2:]
-	}
-	switch len(steps) {
-	case 1:
-		kind := c.kindFor(version.WithResource(steps[0]))
-		items, err := c.query(ctx, version.String(), kind, namespace, target.Query())
+	version := schema.GroupVersion{Group: info.APIGroup, Version: info.APIVersion}
+	kind := c.kindFor(version.WithResource(info.Resource))
+	if info.Name == "" {
+		items, err := c.query(ctx, version.String(), kind, info.Namespace, target.Query())
 		return policy.Object{"apiVersion": version.String(), "kind": kind + "List", "metadata": policy.Object{}, "items": items}, err
-	case 2:
-		if object, _ := c.Get(ctx, version.String(), c.kindFor(version.WithResource(steps[0])), namespace, steps[1]); object != nil {
-			return object, nil
-		}
-		return nil, fmt.Errorf("%s %q not found in the files given", steps[0], steps[1])
 	}
-	return nil, fmt.Errorf("GET %s has no answer offline; give the variable a value", address)
+	if object, _ := c.Get(ctx, version.String(), kind, info.Namespace, info.Name); object != nil {
+		return object, nil
+	}
+	return nil, fmt.Errorf("%s %q not found in the files given", info.Resource, info.Name)
 }
 
 // kindFor returns "" for a resource of which the cluster holds nothing.

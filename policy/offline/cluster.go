@@ -21,31 +21,32 @@ type Cluster struct {
 	// Namespace is where an object that names none lives; "default" if empty.
 	Namespace string
 	// Values may describe namespaces, and User has the roles of whoever asks.
-	Values *Values
+	Values Values
 	User   UserInfo
 	// Responses answer calls, and Globals stand in for GlobalContextEntries.
 	Responses []Response
-	Globals   []Global
+	Globals   map[string]*Global
 	// Service makes the calls to services that no Response answers. Without it they are errors.
 	Service func(context.Context, policy.Call) (any, error)
+	// Live, if set, is a real cluster that answers whatever the files and values do not name.
+	Live policy.Cluster
 
-	kinds   kinds
-	byName  map[objectKey][]int
-	byKind  map[string][]int
-	objects []*Document
-	globals sync.Map
+	kinds     kinds
+	byName    map[objectKey][]*Document
+	byKind    map[string][]*Document
+	projected sync.Map
 }
 
 type objectKey struct{ kind, name string }
 
 // NewCluster returns a cluster that holds some objects. Of two with one name, the later counts.
 func NewCluster(documents ...[]*Document) *Cluster {
-	c := &Cluster{kinds: kinds{}, byName: map[objectKey][]int{}, byKind: map[string][]int{}, objects: slices.Concat(documents...)}
-	for i, d := range c.objects {
+	c := &Cluster{kinds: kinds{}, byName: map[objectKey][]*Document{}, byKind: map[string][]*Document{}}
+	for _, d := range slices.Concat(documents...) {
 		c.kinds.learn(d.Object)
 		ref := Reference(d.Object)
 		key := objectKey{ref.Kind, ref.Name}
-		c.byName[key], c.byKind[ref.Kind] = append(c.byName[key], i), append(c.byKind[ref.Kind], i)
+		c.byName[key], c.byKind[ref.Kind] = append(c.byName[key], d), append(c.byKind[ref.Kind], d)
 	}
 	return c
 }
@@ -86,26 +87,29 @@ func (c *Cluster) Source(object policy.Object) *Document {
 }
 
 func (c *Cluster) find(apiVersion, kind, namespace, name string) *Document {
-	for _, i := range slices.Backward(c.byName[objectKey{kind, name}]) {
-		if c.holds(c.objects[i], apiVersion, namespace) {
-			return c.objects[i]
+	for _, d := range slices.Backward(c.byName[objectKey{kind, name}]) {
+		if c.holds(d, apiVersion, namespace) {
+			return d
 		}
 	}
 	return nil
 }
 
-// Get returns an object. Every namespace exists, with the labels that files and values give it.
-func (c *Cluster) Get(_ context.Context, apiVersion, kind, namespace, name string) (policy.Object, error) {
-	var object policy.Object
+// Get returns an object. Without a real cluster every namespace exists, with the labels that files and values give it.
+func (c *Cluster) Get(ctx context.Context, apiVersion, kind, namespace, name string) (object policy.Object, err error) {
 	if found := c.find(apiVersion, kind, namespace, name); found != nil {
 		object = c.Place(found.Object)
+	} else if c.Live != nil {
+		object, err = c.Live.Get(ctx, apiVersion, kind, namespace, name)
 	}
-	if kind != "Namespace" || apiVersion != "v1" && apiVersion != "" {
-		return object, nil
+	if err != nil || kind != "Namespace" || apiVersion != "v1" && apiVersion != "" {
+		return object, err
 	}
 	given, givenLabels := c.Values.namespace(name)
 	if given != nil {
 		object = given
+	} else if c.Live != nil && object == nil && givenLabels == nil {
+		return nil, nil
 	}
 	all := map[string]any{"kubernetes.io/metadata.name": name}
 	maps.Copy(all, tree.Map(object, "metadata", "labels"))
@@ -118,12 +122,14 @@ func (c *Cluster) Get(_ context.Context, apiVersion, kind, namespace, name strin
 }
 
 // List returns objects in the order of their files.
-func (c *Cluster) List(_ context.Context, apiVersion, kind, namespace string, selector labels.Selector) ([]policy.Object, error) {
-	var found []policy.Object
+func (c *Cluster) List(ctx context.Context, apiVersion, kind, namespace string, selector labels.Selector) (found []policy.Object, err error) {
+	if c.Live != nil {
+		return c.Live.List(ctx, apiVersion, kind, namespace, selector)
+	}
 	seen := map[[3]string]bool{}
-	for _, i := range slices.Backward(c.byKind[kind]) {
-		object := c.objects[i].Object
-		if !c.holds(c.objects[i], apiVersion, namespace) {
+	for _, d := range slices.Backward(c.byKind[kind]) {
+		object := d.Object
+		if !c.holds(d, apiVersion, namespace) {
 			continue
 		}
 		identity := [3]string{kindOf(object).Group, c.namespaceOf(object), Reference(object).Name}
@@ -146,7 +152,9 @@ func labelsOf(object policy.Object) labels.Set {
 
 // Namespaced knows the kinds of Kubernetes and those that a file defines.
 func (c *Cluster) Namespaced(apiVersion, kind string) (bool, error) {
-	groupKind := schema.FromAPIVersionAndKind(apiVersion, kind).GroupKind()
+	if c.Live != nil {
+		return c.Live.Namespaced(apiVersion, kind)
+	}
 	if apiVersion == "" {
 		for scoped := range clusterScoped {
 			if strings.HasPrefix(scoped, kind+".") {
@@ -154,10 +162,10 @@ func (c *Cluster) Namespaced(apiVersion, kind string) (bool, error) {
 			}
 		}
 	}
-	return c.kinds.namespaced(groupKind), nil
+	return c.kinds.namespaced(schema.FromAPIVersionAndKind(apiVersion, kind).GroupKind()), nil
 }
 
-// Roles returns those of the user info.
+// Roles returns those of the user info, since the requester is made up.
 func (c *Cluster) Roles(context.Context, authenticationv1.UserInfo) (roles, clusterRoles []string, err error) {
 	return c.User.Roles, c.User.ClusterRoles, nil
 }

@@ -17,23 +17,19 @@ var errTooDeep = fmt.Errorf("nested more than %d levels deep", maxDepth)
 
 // converter turns YAML nodes into a tree by the rules of YAML 1.1, which kubectl follows.
 type converter struct {
-	file        string
+	section
 	aliasBudget *atomic.Int64
 	// alias is the outermost alias being expanded, if any.
 	alias *yaml.Node
 }
 
-func (c *converter) fail(node *yaml.Node, cause error) error {
-	return fmt.Errorf("%s:%d: %w", c.file, node.Line, cause)
-}
-
 func (c *converter) convert(node *yaml.Node, depth int) (any, error) {
 	const nodeBytes = 32
 	if depth > maxDepth {
-		return nil, c.fail(node, errTooDeep)
+		return nil, c.errorAt(node.Line, errTooDeep)
 	}
 	if c.alias != nil && c.aliasBudget.Add(-int64(nodeBytes+len(node.Value))) < 0 {
-		return nil, c.fail(c.alias, fmt.Errorf("aliases expand to more than %d MiB", maxAliasBytes>>20))
+		return nil, c.errorAt(c.alias.Line, fmt.Errorf("aliases expand to more than %d MiB", maxAliasBytes>>20))
 	}
 	switch node.Kind {
 	case yaml.AliasNode:
@@ -56,7 +52,7 @@ func (c *converter) convert(node *yaml.Node, depth int) (any, error) {
 	}
 	value, err := scalar(node)
 	if err != nil {
-		return nil, c.fail(node, err)
+		return nil, c.errorAt(node.Line, err)
 	}
 	return value, nil
 }
@@ -64,13 +60,10 @@ func (c *converter) convert(node *yaml.Node, depth int) (any, error) {
 func (c *converter) mapping(node *yaml.Node, depth int) (any, error) {
 	fields := make(map[string]any, len(node.Content)/2)
 	// inherited holds the keys that only a merge has set, which may be set again.
-	var inherited map[string]bool
+	inherited := map[string]bool{}
 	for i := 0; i < len(node.Content); i += 2 {
 		keyNode, valueNode := node.Content[i], node.Content[i+1]
 		if keyNode.Tag == "!!merge" {
-			if inherited == nil {
-				inherited = map[string]bool{}
-			}
 			if err := c.merge(fields, inherited, valueNode, depth); err != nil {
 				return nil, err
 			}
@@ -81,7 +74,7 @@ func (c *converter) mapping(node *yaml.Node, depth int) (any, error) {
 			return nil, err
 		}
 		if _, taken := fields[key]; taken && !inherited[key] {
-			return nil, c.fail(keyNode, fmt.Errorf("duplicate key %q; remove one, or put --- between two objects", key))
+			return nil, c.errorAt(keyNode.Line, fmt.Errorf("duplicate key %q; remove one, or put --- between two objects", key))
 		}
 		delete(inherited, key)
 		if fields[key], err = c.convert(valueNode, depth+1); err != nil {
@@ -100,7 +93,7 @@ func (c *converter) merge(fields map[string]any, inherited map[string]bool, node
 		}
 		merged, ok := value.(map[string]any)
 		if !ok {
-			return c.fail(source, errors.New("<< needs an object or a list of objects"))
+			return c.errorAt(source.Line, errors.New("<< needs an object or a list of objects"))
 		}
 		for key, field := range merged {
 			if _, taken := fields[key]; !taken {
@@ -121,11 +114,11 @@ func mergeSources(node *yaml.Node) []*yaml.Node {
 
 func (c *converter) key(node *yaml.Node, depth int) (string, error) {
 	if dealias(node).Kind != yaml.ScalarNode {
-		return "", c.fail(node, errors.New("a key must be text; put quotes around a value that starts with {{"))
+		return "", c.errorAt(node.Line, errors.New("a key must be text; put quotes around a value that starts with {{"))
 	}
 	value, err := c.convert(node, depth)
 	if err == nil && value == nil {
-		err = c.fail(node, errors.New("a key must not be null; put quotes around it"))
+		err = c.errorAt(node.Line, errors.New("a key must not be null; put quotes around it"))
 	}
 	return tree.Text(value), err
 }

@@ -28,16 +28,16 @@ func (d *Document) Into(target any) error {
 	path := slices.Collect(problem.JSONPointer.Tokens())
 	switch {
 	case errors.Is(err, jsonv2.ErrUnknownName):
-		name, parent := path[len(path)-1], cmp.Or(FieldName(path[:len(path)-1]), "the document")
+		name, parent := path[len(path)-1], cmp.Or(fieldName(path[:len(path)-1]), "the document")
 		return d.Errorf(path, "unknown field %q in %s%s", name, parent, Suggest(name, fieldNames(problem.GoType)...))
 	case problem.Err != nil || problem.GoType == nil:
-		return d.Errorf(path, "%s: %w", FieldName(path), cmp.Or(problem.Err, err))
+		return d.Errorf(path, "%s: %w", fieldName(path), cmp.Or(problem.Err, err))
 	}
 	found, want, advice := tree.Walk(d.Object, path), describeType(problem.GoType), ""
 	if want == "text" && tree.Map(found) == nil && tree.List(found) == nil {
 		advice = "; put quotes around it"
 	}
-	return d.Errorf(path, "%s must be %s, found %s%s", FieldName(path), want, describeValue(found), advice)
+	return d.Errorf(path, "%s must be %s, found %s%s", fieldName(path), want, describeValue(found), advice)
 }
 
 // locate gives each of a compiler's errors the line of its field.
@@ -59,8 +59,8 @@ func (d *Document) locate(err error) error {
 	return d.Errorf(path, "%s %s: %w", Reference(d.Object).Kind, Reference(d.Object).Name, err)
 }
 
-// FieldName writes a path as spec.containers[0].image.
-func FieldName(path []string) string {
+// fieldName writes a path as spec.containers[0].image.
+func fieldName(path []string) string {
 	var name strings.Builder
 	for _, step := range path {
 		if _, err := strconv.Atoi(step); err == nil {
@@ -75,11 +75,11 @@ func FieldName(path []string) string {
 // Suggest returns "; did you mean ...?" with the candidate nearest to a word, or "" if none is near.
 func Suggest(word string, candidates ...string) string {
 	const longestName = 253
+	if len(word) > longestName {
+		return ""
+	}
 	suggestion, nearest := "", min(len(word)/4+1, 3)+1
 	for _, candidate := range candidates {
-		if len(word) > longestName {
-			break
-		}
 		if distance := levenshtein.ComputeDistance(strings.ToLower(word), strings.ToLower(candidate)); distance < nearest {
 			suggestion, nearest = fmt.Sprintf("; did you mean %q?", candidate), distance
 		}

@@ -1,9 +1,13 @@
 package offline
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/policy/internal/parallel"
@@ -31,54 +35,65 @@ func (p Place) String() string {
 	if len(p.Path) == 0 {
 		return ""
 	} else if p.Value == nil {
-		return FieldName(p.Path) + " is not set"
+		return fieldName(p.Path) + " is not set"
 	}
 	value := tree.Text(p.Value)
 	if p.Value == any(value) {
 		value = strconv.Quote(value)
 	}
-	if len(value) > longestValue {
-		value = strings.ToValidUTF8(value[:longestValue], "") + "..."
-	}
-	return FieldName(p.Path) + " is " + value
+	return fieldName(p.Path) + " is " + tree.Clip(value, longestValue)
 }
 
-// FindAll locates, for each outcome, the results that pick returns.
-func FindAll(outcomes []Outcome, pick func(Outcome) []policy.Result) [][]Finding {
-	all, _ := parallel.Map(outcomes, func(o Outcome) ([]Finding, error) { return o.find(pick(o)), nil })
+// Redacted returns an object without the values of a Secret, for output that ends up in CI logs.
+func Redacted(object policy.Object) policy.Object {
+	const hidden = "(hidden)"
+	if tree.String(object, "kind") != "Secret" {
+		return object
+	}
+	redacted, copied := maps.Clone(object), []string{"metadata", "annotations", corev1.LastAppliedConfigAnnotation}
+	for _, field := range []string{"data", "stringData"} {
+		if values := maps.Clone(tree.Map(object, field)); values != nil {
+			for key := range values {
+				values[key] = hidden
+			}
+			redacted[field] = values
+		}
+	}
+	if tree.Get(object, copied...) != nil {
+		return tree.Map(tree.With(redacted, copied, hidden))
+	}
+	return redacted
+}
+
+// FindAll locates, for each outcome, the results that are no pass or skip.
+func FindAll(outcomes []Outcome) [][]Finding {
+	all, _ := parallel.Map(outcomes, func(o Outcome) ([]Finding, error) { return o.findings(), nil })
 	return all
 }
 
-func (o Outcome) find(results []policy.Result) []Finding {
-	if len(results) == 0 {
-		return nil
-	}
-	findings, root := make([]Finding, len(results)), o.Document.Node()
-	for i, result := range results {
-		findings[i].Result = result
-		for _, path := range o.paths(result) {
-			place := Place{Line: lineOf(root, o.asWritten(path)), Path: path, Value: tree.Walk(o.Patched, path)}
-			// Results end up in CI logs.
-			if place.Value != nil && kindOf(o.Object).Kind == "Secret" && len(path) > 0 && (path[0] == "data" || path[0] == "stringData") {
-				place.Value = "(hidden)"
-			}
-			findings[i].Places = append(findings[i].Places, place)
+func (o Outcome) findings() (findings []Finding) {
+	lineOf, shown := o.Document.Lines(), Redacted(o.Patched)
+	for _, result := range o.Results {
+		if result.Status == policy.Pass || result.Status == policy.Skip {
+			continue
 		}
+		finding := Finding{Result: result}
+		for _, path := range o.paths(cmp.Or(result.Details, &policy.Details{})) {
+			finding.Places = append(finding.Places, Place{lineOf(o.asWritten(path)...), path, tree.Walk(shown, path)})
+		}
+		findings = append(findings, finding)
 	}
 	return findings
 }
 
-func (o Outcome) paths(result policy.Result) (paths [][]string) {
-	if result.Details == nil {
-		return [][]string{nil}
-	}
-	for _, image := range result.Details.Images {
+func (o Outcome) paths(details *policy.Details) (paths [][]string) {
+	for _, image := range details.Images {
 		if image.Reason != "" {
 			paths = append(paths, image.Path)
 		}
 	}
 	if paths == nil {
-		paths = append(paths, splitPath(o.Patched, result.Details.Path))
+		paths = append(paths, splitPath(o.Patched, details.Path))
 	}
 	return paths
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"path"
-	"slices"
 	"strings"
 	"sync"
 
@@ -14,81 +13,64 @@ import (
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
-// Global is made-up data for a GlobalContextEntry.
+// Global is the data of a GlobalContextEntry.
 type Global struct {
-	Name string `json:"name"`
-	Data any    `json:"data"`
-	// FieldPath is a JMESPath that narrows Data.
-	FieldPath   string       `json:"fieldPath"`
-	Projections []Projection `json:"projections"`
+	Data        any
+	Projections []api.Projection
 }
 
-// Projection is a named JMESPath over an entry's data.
-type Projection struct {
-	Name string `json:"name"`
-	Path string `json:"path"`
-}
-
-// Global returns made-up data, or what a GlobalContextEntry among the objects selects.
+// Global returns made-up data, or what a GlobalContextEntry selects.
+// It works out each name once, however many resources read it.
 func (c *Cluster) Global(ctx context.Context, name string) (any, error) {
-	return c.global(ctx, c, name)
-}
-
-// global works out each name once, however many resources read it.
-func (c *Cluster) global(ctx context.Context, from policy.Cluster, name string) (any, error) {
-	load, _ := c.globals.LoadOrStore(name, sync.OnceValues(func() (any, error) { return c.project(ctx, from, name) }))
+	load, _ := c.projected.LoadOrStore(name, sync.OnceValues(func() (any, error) { return c.project(ctx, name) }))
 	return load.(func() (any, error))()
 }
 
-func (c *Cluster) project(ctx context.Context, from policy.Cluster, name string) (any, error) {
-	entry, err := c.entry(ctx, from, name)
-	projection := ""
-	if dot := strings.LastIndexByte(name, '.'); entry == nil && err == nil && dot > 0 {
-		projection = name[dot+1:]
-		entry, err = c.entry(ctx, from, name[:dot])
+func (c *Cluster) project(ctx context.Context, name string) (any, error) {
+	entry, err := c.entry(ctx, name)
+	if entry != nil {
+		return entry.Data, err
+	}
+	dot := strings.LastIndexByte(name, '.')
+	if err == nil && dot > 0 {
+		entry, err = c.entry(ctx, name[:dot])
 	}
 	if err != nil || entry == nil {
 		return nil, cmp.Or(err, fmt.Errorf("there is no GlobalContextEntry %q", name))
 	}
-	data, err := policy.Project(entry.FieldPath, entry.Data)
-	if err != nil || projection == "" {
-		return data, err
-	}
 	for _, p := range entry.Projections {
-		if p.Name == projection {
-			return policy.Project(p.Path, data)
+		if p.Name == name[dot+1:] {
+			return policy.Project(p.JMESPath, entry.Data)
 		}
 	}
-	return nil, fmt.Errorf("GlobalContextEntry %q has no projection %q", entry.Name, projection)
+	return nil, fmt.Errorf("GlobalContextEntry %q has no projection %q", name[:dot], name[dot+1:])
 }
 
-func (c *Cluster) entry(ctx context.Context, from policy.Cluster, name string) (*Global, error) {
-	if i := slices.IndexFunc(c.Globals, func(g Global) bool { return g.Name == name }); i >= 0 {
-		return &c.Globals[i], nil
+func (c *Cluster) entry(ctx context.Context, name string) (*Global, error) {
+	if given := c.Globals[name]; given != nil {
+		return given, nil
 	}
-	object, err := from.Get(ctx, "", "GlobalContextEntry", "", name)
-	if object == nil {
+	object, err := c.Get(ctx, "", "GlobalContextEntry", "", name)
+	var spec api.GlobalContextSpec
+	if err = cmp.Or(err, tree.Into(object["spec"], &spec)); err != nil || object == nil {
 		return nil, err
 	}
-	entry, source := &Global{Name: name}, tree.Map(object, "spec", "kubernetesResource")
-	for _, p := range tree.List(object, "spec", "projections") {
-		entry.Projections = append(entry.Projections, Projection{tree.String(p, "name"), tree.String(p, "jmesPath")})
-	}
-	if source == nil {
-		var call api.RepeatedCall
-		if err = tree.Into(tree.Get(object, "spec", "apiCall"), &call); err == nil {
-			entry.Data, err = from.Call(ctx, policy.GlobalCall(call.APICall))
+	entry, watched := &Global{Projections: spec.Projections}, spec.KubernetesResource
+	switch {
+	case watched != nil:
+		root := "/api/" + watched.Version
+		if watched.Group != "" {
+			root = path.Join("/apis", watched.Group, watched.Version)
 		}
-		return entry, err
+		if watched.Namespace != "" {
+			root += "/namespaces/" + watched.Namespace
+		}
+		entry.Data, err = c.Call(ctx, policy.Call{Path: path.Join(root, watched.Resource)})
+		entry.Data = tree.Get(entry.Data, "items")
+	case spec.APICall != nil:
+		entry.Data, err = c.Call(ctx, policy.GlobalCall(spec.APICall.APICall))
+	default:
+		err = fmt.Errorf("GlobalContextEntry %q needs kubernetesResource or apiCall", name)
 	}
-	root, scope := "/api", ""
-	if group := tree.String(source, "group"); group != "" {
-		root = "/apis/" + group
-	}
-	if namespace := tree.String(source, "namespace"); namespace != "" {
-		scope = "namespaces/" + namespace
-	}
-	list, err := from.Call(ctx, policy.Call{Path: path.Join(root, tree.String(source, "version"), scope, tree.String(source, "resource"))})
-	entry.Data = tree.Get(list, "items")
 	return entry, err
 }

@@ -21,7 +21,7 @@ const maxExactInteger = 1 << 53
 func (d *Document) Marshal(object policy.Object) ([]byte, error) {
 	var root *yaml.Node
 	if hasWideNumber(object) {
-		root = d.Node()
+		root = d.root()
 	}
 	if root == nil {
 		return kubeyaml.Marshal(object)
@@ -42,7 +42,7 @@ func hasWideNumber(value any) bool {
 
 func wideNumber(node *yaml.Node) (float64, json.Number) {
 	var whole any
-	if node == nil || node.Tag != "!!int" || node.Decode(&whole) != nil {
+	if node == nil || node.ShortTag() != "!!int" || node.Decode(&whole) != nil {
 		return 0, ""
 	}
 	digits := json.Number(fmt.Sprint(whole))
@@ -62,13 +62,13 @@ func restoreDigits(value any, node *yaml.Node, anywhere map[float64]json.Number)
 	case []any:
 		items := make([]any, len(v))
 		for i, item := range v {
-			items[i] = restoreDigits(item, Find(node, sameItem(node, item, i)), anywhere)
+			items[i] = restoreDigits(item, find(node, sameItem(node, item, i)), anywhere)
 		}
 		return items
 	case map[string]any:
 		fields := make(map[string]any, len(v))
 		for key, field := range v {
-			fields[key] = restoreDigits(field, Find(node, key), anywhere)
+			fields[key] = restoreDigits(field, find(node, key), anywhere)
 		}
 		return fields
 	}
@@ -79,7 +79,7 @@ func restoreDigits(value any, node *yaml.Node, anywhere map[float64]json.Number)
 func sameItem(list *yaml.Node, item any, index int) string {
 	if name := tree.String(item, "name"); name != "" && list != nil && hasWideNumber(item) {
 		for i, written := range list.Content {
-			if n := Find(written, "name"); n != nil && n.Value == name {
+			if n := find(written, "name"); n != nil && n.Value == name {
 				return strconv.Itoa(i)
 			}
 		}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,14 +17,11 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/policy/internal/parallel"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
 const (
-	// maxFileBytes holds `kubectl get -o json` of 10,000 workloads.
-	maxFileBytes = 256 << 20
 	// maxYAMLBytes and maxYAMLMarks bound one YAML document. Each line and
 	// punctuation mark may bring a node of 200 bytes; a List of 10,000 workloads has three million.
 	maxYAMLBytes = 64 << 20
@@ -34,53 +30,95 @@ const (
 	maxDepth = 256
 	// maxAliasBytes is what aliases may add to a file, beyond four times its size.
 	maxAliasBytes = 16 << 20
+
+	byteOrderMark = "\ufeff"
 )
 
-// section is the text of a document and the number of lines before it.
+// section is a part of a file's text, with the numbers of lines and bytes before it.
 type section struct {
-	text   []byte
-	offset int
+	file         string
+	text         []byte
+	lines, bytes int
+}
+
+// cut divides a section at an offset.
+func (s section) cut(at int) (before, after section) {
+	before, s.text = s, s.text[at:]
+	before.text = before.text[:at]
+	s.lines, s.bytes = s.lines+bytes.Count(before.text, []byte("\n")), s.bytes+at
+	return before, s
+}
+
+func (s section) errorAt(line int, cause error) error {
+	return fmt.Errorf("%s:%d: %w", s.file, s.lines+line, cause)
 }
 
 // Parse reads the objects of a YAML or JSON file as kubectl does. Empty
 // documents are left out, and a List gives its items.
 func Parse(file string, data []byte) ([]*Document, error) {
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", file, err)
 	}
-	if documents, isJSON, err := parseJSON(file, data); isJSON {
-		return documents, err
-	}
 	var aliasBudget atomic.Int64
-	aliasBudget.Store(maxAliasBytes + 4*int64(len(data)))
-	groups, err := parallel.Map(split(data), func(s section) ([]*Document, error) {
-		return s.parseYAML(file, &aliasBudget)
+	aliasBudget.Store(maxAliasBytes + 4*int64(len(text)))
+	groups, err := parallel.Map(section{file: file, text: text}.split(), func(s section) ([]*Document, error) {
+		// Files that were joined each bring their own mark.
+		if bytes.HasPrefix(s.text, []byte(byteOrderMark)) {
+			_, s = s.cut(len(byteOrderMark))
+		}
+		if documents, err := s.parseJSON(); !errors.Is(err, errNotJSON) {
+			return documents, err
+		}
+		return s.parseYAML(&aliasBudget)
 	})
 	return slices.Concat(groups...), err
 }
 
-// parseJSON reads a stream of JSON values. Anything else, broken JSON included, is left to YAML.
-func parseJSON(file string, data []byte) (documents []*Document, isJSON bool, err error) {
-	decoder := jsontext.NewDecoder(bytes.NewBuffer(data))
-	for start, lines := 0, 0; ; {
+// split cuts at the lines that kubectl takes for separators, so that the parts can be parsed side by side.
+func (s section) split() (sections []section) {
+	at := 0
+	for line := range bytes.Lines(s.text) {
+		rest, isSeparator := bytes.CutPrefix(bytes.TrimPrefix(line, []byte(byteOrderMark)), []byte("---"))
+		if isSeparator {
+			rest = bytes.TrimSpace(rest)
+			// A %YAML directive belongs to the document after it.
+			isSeparator = (len(rest) == 0 || rest[0] == '#' && !bytes.Contains(rest, []byte("\r"))) && s.text[0] != '%'
+		}
+		if !isSeparator {
+			at += len(line)
+			continue
+		}
+		before, after := s.cut(at)
+		_, s = after.cut(len(line))
+		sections, at = append(sections, before), 0
+	}
+	return append(sections, s)
+}
+
+var errNotJSON = errors.New("not JSON")
+
+// parseJSON reads a stream of objects and arrays.
+func (s section) parseJSON() (documents []*Document, err error) {
+	whole, decoder := s, jsontext.NewDecoder(bytes.NewBuffer(s.text))
+	for count := 0; ; count++ {
 		var value any
-		if kind := decoder.PeekKind(); kind != '{' && kind != '[' {
-			_, err := decoder.ReadToken()
-			return documents, errors.Is(err, io.EOF), nil
-		} else if jsonv2.UnmarshalDecode(decoder, &value) != nil {
-			return nil, false, nil
+		if start := bytes.TrimLeft(s.text, " \t\r\n"); len(start) == 0 {
+			return documents, nil
+		} else if start[0] != '{' && start[0] != '[' {
+			return nil, errNotJSON
+		} else if err := jsonv2.UnmarshalDecode(decoder, &value); err != nil {
+			return nil, whole.jsonError(err, count > 0)
+		} else if deeperThan(value, maxDepth) {
+			return nil, s.errorAt(1, errTooDeep)
 		}
-		s := section{data[start:decoder.InputOffset()], lines}
-		if deeperThan(value, maxDepth) {
-			return nil, true, fmt.Errorf("%s:%d: %w", file, lines+1, errTooDeep)
-		}
-		found, err := flatten(file, value, func() *yaml.Node { return s.node(0) })
+		var own section
+		own, s = s.cut(whole.bytes + int(decoder.InputOffset()) - s.bytes)
+		found, err := flatten(s.file, value, own.jsonNode)
 		if err != nil {
-			return nil, true, err
+			return nil, err
 		}
 		documents = append(documents, found...)
-		start, lines = start+len(s.text), lines+bytes.Count(s.text, []byte("\n"))
 	}
 }
 
@@ -88,35 +126,29 @@ func deeperThan(value any, depth int) bool {
 	return depth < 0 || anyChild(value, func(below any) bool { return deeperThan(below, depth-1) })
 }
 
-var separator = regexp.MustCompile(`^---(\s+#.*)?\s*$`)
-
-// split cuts a file at its separator lines, so that the parts can be parsed side by side.
-func split(data []byte) []section {
-	var sections []section
-	start, offset, position, lines := 0, 0, 0, 0
-	for line := range bytes.Lines(data) {
-		lines++
-		if bytes.HasPrefix(line, []byte("---")) && separator.Match(line) && data[start] != '%' {
-			sections = append(sections, section{data[start:position], offset})
-			start, offset = position+len(line), lines
+func anyChild(value any, holds func(any) bool) bool {
+	for _, field := range tree.Map(value) {
+		if holds(field) {
+			return true
 		}
-		position += len(line)
 	}
-	return append(sections, section{data[start:], offset})
+	return slices.ContainsFunc(tree.List(value), holds)
 }
 
-func (s section) parseYAML(file string, aliasBudget *atomic.Int64) ([]*Document, error) {
-	roots, err := s.roots()
-	if err != nil {
-		return nil, s.syntaxError(file, err)
+func (s section) parseYAML(aliasBudget *atomic.Int64) (documents []*Document, err error) {
+	if err := s.checkSize(); err != nil {
+		return nil, s.errorAt(1, err)
 	}
-	var documents []*Document
+	roots, err := yamlRoots(s.text)
+	if err != nil {
+		return nil, s.yamlError(err)
+	}
 	for i, root := range roots {
-		value, err := (&converter{file: file, aliasBudget: aliasBudget}).convert(root, 0)
+		value, err := (&converter{section: s, aliasBudget: aliasBudget}).convert(root, 0)
 		if err != nil {
 			return nil, err
 		}
-		found, err := flatten(file, value, func() *yaml.Node { return s.node(i) })
+		found, err := flatten(s.file, value, func() *yaml.Node { return s.yamlNode(i) })
 		if err != nil {
 			return nil, err
 		}
@@ -125,99 +157,58 @@ func (s section) parseYAML(file string, aliasBudget *atomic.Int64) ([]*Document,
 	return documents, nil
 }
 
-func (s section) roots() ([]*yaml.Node, error) {
+// checkSize refuses a text whose nodes would take too much memory.
+func (s section) checkSize() error {
 	if len(s.text) > maxYAMLBytes {
-		return nil, fmt.Errorf("the document is larger than %d MiB; split it, or give it as JSON", maxYAMLBytes>>20)
+		return fmt.Errorf("the document is larger than %d MiB; split it, or give it as JSON", maxYAMLBytes>>20)
 	}
-	marks := 0
+	marks := -bytes.Count(s.text, []byte("\r\n"))
 	for _, mark := range []string{"\n", "\r", ":", ",", "[", "{", "- ", "? "} {
 		marks += bytes.Count(s.text, []byte(mark))
 	}
-	if marks-bytes.Count(s.text, []byte("\r\n")) > maxYAMLMarks {
-		return nil, fmt.Errorf("the document has more than %d lines and punctuation marks; split it, or give it as JSON", maxYAMLMarks)
+	if marks > maxYAMLMarks {
+		return fmt.Errorf("the document has more than %d lines and punctuation marks; split it, or give it as JSON", maxYAMLMarks)
 	}
-	var roots []*yaml.Node
-	for decoder := yaml.NewDecoder(bytes.NewReader(s.text)); ; {
+	return nil
+}
+
+func yamlRoots(text []byte) (roots []*yaml.Node, err error) {
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return roots, nil
 		} else if err != nil {
 			return nil, err
 		}
-		walk(&document, func(node *yaml.Node) { node.Line += s.offset })
 		roots = append(roots, document.Content...)
 	}
 }
 
-func (s section) node(index int) *yaml.Node {
-	if roots, _ := s.roots(); index < len(roots) {
-		return roots[index]
-	}
-	return nil
-}
-
-var yamlProblem = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
-
-// usualCauses are what people leave in a file, for which the parser's own words are no help.
-var usualCauses = []struct {
-	line  *regexp.Regexp
-	cause string
-}{
-	{regexp.MustCompile(`^[ -]*\t\s*[^\s#]`), "a tab indents this line; YAML needs spaces"},
-	{regexp.MustCompile(`^[ -]*([\w./-]+:)?\x{A0}`), "a no-break space, as copied from a web page, stands for a space"},
-	{regexp.MustCompile("^```"), "a Markdown code fence; remove it"},
-	{regexp.MustCompile(`^\s*\{\{`), "a template's {{; render the chart first"},
-}
-
-// syntaxError restates the parser's complaint with the file's own line. The parser
-// points near the fault, or for a tab at the start of its block.
-func (s section) syntaxError(file string, err error) error {
-	parts := yamlProblem.FindStringSubmatch(err.Error())
-	line, _ := strconv.Atoi(parts[1])
-	line, at := max(line, 1), 0
-	for text := range bytes.Lines(s.text) {
-		if at++; at < line-1 {
-			continue
-		} else if at > line+1 && !strings.Contains(parts[2], "tab character") {
-			break
-		}
-		for _, usual := range usualCauses {
-			if usual.line.Match(text) {
-				return fmt.Errorf("%s:%d: %s", file, s.offset+at, usual.cause)
-			}
-		}
-	}
-	return fmt.Errorf("%s:%d: %s", file, s.offset+line, parts[2])
-}
-
 // flatten returns the objects that a document holds: itself, or the items of a List or an array.
-func flatten(file string, value any, node func() *yaml.Node) ([]*Document, error) {
-	object, isObject := value.(policy.Object)
-	document := &Document{File: file, Object: object, node: node}
+func flatten(file string, value any, node func() *yaml.Node) (documents []*Document, err error) {
+	document := &Document{File: file, Object: tree.Map(value), node: node}
 	items, isList := value.([]any)
 	var path []string
-	itemKind, namedList := strings.CutSuffix(tree.String(object, "kind"), "List")
-	if field, ok := object["items"]; ok && namedList {
+	itemKind, namedList := strings.CutSuffix(tree.String(value, "kind"), "List")
+	// kubectl applies the items of any kind, so they must not hide inside a harmless one.
+	if field, ok := document.Object["items"]; ok && (namedList || itemKind != "" && anyChild(field, isObject)) {
 		items, isList = field.([]any)
 		isList, path = isList || field == nil, []string{"items"}
 	}
 	switch {
-	case value == nil:
-		return nil, nil
-	case isList:
-	case isObject:
+	case value == nil || isList:
+	case isObject(value):
 		return []*Document{document}, nil
 	default:
 		return nil, document.Errorf(nil, "expected an object with keys, found %s", describeValue(value))
 	}
-	var documents []*Document
-	list := sync.OnceValue(func() *yaml.Node { return Find(node(), path...) })
+	list := sync.OnceValue(func() *yaml.Node { return find(node(), path...) })
 	for i, item := range items {
 		// The API server leaves the kind out of the items of a PodList.
-		if itemKind != "" && tree.Map(item) != nil && tree.Get(item, "kind") == nil {
-			item = tree.With(tree.With(item, []string{"kind"}, itemKind), []string{"apiVersion"}, object["apiVersion"])
+		if itemKind != "" && isObject(item) && tree.String(item, "kind") == "" {
+			item = tree.With(tree.With(item, []string{"kind"}, itemKind), []string{"apiVersion"}, document.Object["apiVersion"])
 		}
-		found, err := flatten(file, item, func() *yaml.Node { return Find(list(), strconv.Itoa(i)) })
+		found, err := flatten(file, item, func() *yaml.Node { return find(list(), strconv.Itoa(i)) })
 		if err != nil {
 			return nil, err
 		}
@@ -225,3 +216,5 @@ func flatten(file string, value any, node func() *yaml.Node) ([]*Document, error
 	}
 	return documents, nil
 }
+
+func isObject(value any) bool { return tree.Map(value) != nil }

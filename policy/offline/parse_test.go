@@ -52,27 +52,31 @@ func TestMessyFilesReadAsTheCleanOne(t *testing.T) {
 		text string
 		line int
 	}{
-		"CRLF":             {strings.ReplaceAll(pod, "\n", "\r\n"), 8},
-		"BOM":              {"\ufeff" + pod, 8},
-		"BOM after a join": {"# first\n---\n\ufeff" + pod, 10},
-		"UTF-16LE":         {utf16(unicode.LittleEndian), 9},
-		"UTF-16BE":         {utf16(unicode.BigEndian), 9},
-		"empty documents":  {"---\n---\n# nothing\n--- # next\n" + pod + "---\nnull\n...\n---", 12},
-		"directive":        {"%YAML 1.1\n---\n" + pod, 10},
-		"Helm":             {"---\n# Source: a/b.yaml\n\n---\n# Source: a/c.yaml\n" + pod, 13},
-		"JSON":             {podJSON, 3},
-		"JSON with a BOM":  {"\ufeff\n" + podJSON, 4},
-		"JSON array":       {"[]\n[" + podJSON + "]", 4},
-		"List":             {"kind: List\nitems:\n- " + strings.ReplaceAll(pod, "\n", "\n  "), 10},
-		"PodList":          {"apiVersion: v1\nkind: PodList\nitems:\n- " + strings.ReplaceAll(pod[25:], "\n", "\n  "), 9},
-		"empty List":       {"kind: List\nitems:\n---\n" + pod, 11},
+		"CRLF":                   {strings.ReplaceAll(pod, "\n", "\r\n"), 8},
+		"BOM":                    {"\ufeff" + pod, 8},
+		"BOM after a join":       {"# first\n---\n\ufeff" + pod, 10},
+		"UTF-16LE":               {utf16(unicode.LittleEndian), 9},
+		"UTF-16BE":               {utf16(unicode.BigEndian), 9},
+		"empty documents":        {"---\n---\n# nothing\n--- # next\n" + pod + "---\nnull\n...\n---", 12},
+		"directive":              {"%YAML 1.1\n---\n" + pod, 10},
+		"Helm":                   {"---\n# Source: a/b.yaml\n\n---\n# Source: a/c.yaml\n" + pod, 13},
+		"JSON":                   {podJSON, 3},
+		"JSON with a BOM":        {"\ufeff\n" + podJSON, 4},
+		"JSON array":             {"[]\n[" + podJSON + "]", 4},
+		"List":                   {"kind: List\nitems:\n- " + strings.ReplaceAll(pod, "\n", "\n  "), 10},
+		"PodList":                {"apiVersion: v1\nkind: PodList\nitems:\n- " + strings.ReplaceAll(pod[25:], "\n", "\n  "), 9},
+		"items of another kind":  {"apiVersion: v1\nkind: ConfigMap\nitems:\n- " + strings.ReplaceAll(pod, "\n", "\n  "), 11},
+		"kindless items":         {"apiVersion: v1\nkind: Pod\nitems:\n- " + strings.ReplaceAll(pod[25:], "\n", "\n  "), 9},
+		"comment on a separator": {"---#next\n" + pod, 9},
+		"JSON escapes":           {"\n[]" + strings.ReplaceAll(podJSON, `"image"`, `"\u0069mage"`), 4},
+		"empty List":             {"kind: List\nitems:\n---\n" + pod, 11},
 	} {
 		t.Run(name, func(t *testing.T) {
 			d := parseOne(t, c.text)
 			if !reflect.DeepEqual(d.Object, want) {
 				t.Errorf("got %v", d.Object)
 			}
-			if line := d.Line("spec", "containers", "0", "image"); line != c.line {
+			if line := d.Lines()("spec", "containers", "0", "image"); line != c.line {
 				t.Errorf("the image is on line %d, want %d", line, c.line)
 			}
 		})
@@ -98,7 +102,13 @@ func TestBadFilesNameLineAndCause(t *testing.T) {
 		"a: 1\n---\nb: 1\n c: 2\n":                                        "f.yaml:4: mapping values are not allowed",
 		"a: 1\n---\nplain text\n":                                         "f.yaml:3: expected an object with keys",
 		"a: .inf\n":                                                       `f.yaml:1: ".inf" is not a value`,
-		"a: caf\xe9\n":                                                    "UTF-8",
+		"a: 1\nb: 2\nc: caf\xe9\nd: 1\n":                                  "f.yaml:3: the text is neither UTF-8",
+		"a\x00:\x00":                                                      "f.yaml:1: the text is neither UTF-8 nor UTF-16 with a byte order mark",
+		"a:\n  b: 1\n  c:\n    - x\n    - y\n   d: 1\ne: 1\n":             "f.yaml:6: did not find expected key",
+		"a: 1\nb: 2\nc: *x\nd: 1\n":                                       "f.yaml:3: unknown anchor",
+		"a: 1\nb: \"x\nc: 2\nd: 3\n":                                      "f.yaml:2: found unexpected end of stream",
+		"{\"a\": \"\\/\"}\n{\"a\": 1,\n\"a\": 2}":                         `f.yaml:3: duplicate key "a"`,
+		"{}\n{\"a\": 1\n\"b\": 2}":                                        "f.yaml:3: invalid character",
 		"a: &a [*a]\n":                                                    "nested more than 256 levels",
 		"a: &a {<<: *a}\n":                                                "nested more than 256 levels",
 		bomb:                                                              "aliases expand to more than 16 MiB",
@@ -152,11 +162,11 @@ func TestCorpusIsReadAsKubectlReadsIt(t *testing.T) {
 			return err
 		}
 		data, err := os.ReadFile(file)
-		for _, s := range split(data) {
+		for _, s := range (section{text: data}).split() {
 			want, _ := kubectlReads(s.text)
 			got, err := Parse(file, s.text)
 			if want != nil && want["items"] == nil && (len(got) != 1 || !reflect.DeepEqual(got[0].Object, want)) {
-				t.Errorf("%s, after line %d, is read differently (%v)", file, s.offset, err)
+				t.Errorf("%s, after line %d, is read differently (%v)", file, s.lines, err)
 			}
 		}
 		return err
@@ -181,15 +191,20 @@ func TestWideNumbersKeepTheirDigits(t *testing.T) {
 	}
 }
 
-// FuzzParse holds that nothing panics, and that what we write reads back the same.
+// FuzzParse holds that nothing panics, that we read what kubectl reads, and that what we write reads back the same.
 func FuzzParse(f *testing.F) {
 	for _, seed := range append(dialect, pod, podJSON, "a: 1\n---\nb: 2", "kind: List\nitems: [{a: 1}]") {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		documents, _ := Parse("f", data)
+		// The oracle reads one document, and tags have no use in a manifest.
+		if want, _ := kubectlReads(data); len(documents) == 1 && want != nil && want["items"] == nil && !bytes.Contains(data, []byte("---")) &&
+			!bytes.Contains(data, []byte("!")) && !reflect.DeepEqual(documents[0].Object, want) {
+			t.Errorf("%q is read as %v, but by kubectl as %v", data, documents[0].Object, want)
+		}
 		for _, d := range documents {
-			d.Line("a", "0")
+			d.Lines()("a", "0")
 			text, err := d.Marshal(d.Object)
 			// Strings that are not UTF-8 or that look like a merge key have no faithful YAML form.
 			if err != nil || bytes.Contains(data, []byte("!!binary")) || bytes.Contains(text, []byte("<<")) {

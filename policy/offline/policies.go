@@ -1,6 +1,7 @@
 package offline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,7 +48,7 @@ func LoadPolicies(ctx context.Context, paths ...string) (*Bundle, error) {
 	}
 	bundle, err := Compile(documents)
 	if err == nil && len(bundle.Policies) == 0 {
-		return nil, fmt.Errorf("no policy found in %s", strings.Join(paths, ", "))
+		return nil, fmt.Errorf("no policy found in %s", Shown(paths...))
 	}
 	return bundle, err
 }
@@ -110,7 +111,7 @@ func (d *Document) policyKind() (string, error) {
 	case known && (Suggest(ref.APIVersion, versions...) != "" || group == "kyverno.io" || tree.Get(d.Object, "spec", "rules") != nil):
 		return "", d.Errorf([]string{"apiVersion"}, "%s is not served as %s; use %s", ref.Kind, ref.APIVersion, versions[0])
 	case suggestion != "" || group == "kyverno.io" && tree.Get(d.Object, "spec", "rules") != nil:
-		return "", d.Errorf([]string{"kind"}, "unknown kind %q%s", ref.Kind, suggestion)
+		return "", cmp.Or(d.checkObject(), d.Errorf([]string{"kind"}, "unknown kind %q%s", ref.Kind, suggestion))
 	}
 	return "", nil
 }
@@ -121,7 +122,9 @@ func (d *Document) compile(bindings []policy.Object) (compiled *policy.Policy, e
 		return compiled, d.locate(err)
 	}
 	var spec api.Policy
-	if err := d.with(tree.With(d.Object, []string{"status"}, nil)).Into(&spec); err != nil {
+	written := *d
+	written.Object = tree.Map(tree.With(d.Object, []string{"status"}, nil))
+	if err := written.Into(&spec); err != nil {
 		return nil, err
 	}
 	if spec.Kind == "ClusterPolicy" {
@@ -131,13 +134,6 @@ func (d *Document) compile(bindings []policy.Object) (compiled *policy.Policy, e
 	}
 	compiled, err = policy.Compile(&spec)
 	return compiled, d.locate(err)
-}
-
-// with returns a document that has the same place in the same file, and another value.
-func (d *Document) with(value any) *Document {
-	changed := *d
-	changed.Object = tree.Map(value)
-	return &changed
 }
 
 // IsException reports whether a document is a PolicyException.

@@ -1,6 +1,8 @@
 package offline
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,54 +20,81 @@ import (
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
-const downloadTimeout = time.Minute
+const (
+	// maxFileBytes holds `kubectl get -o json` of 10,000 workloads.
+	maxFileBytes    = 256 << 20
+	downloadTimeout = time.Minute
+)
 
 var errTooLarge = fmt.Errorf("the file is larger than %d MiB", maxFileBytes>>20)
 
-// Read loads the documents at each path, in order. A path is a file, a folder
-// (see [Files]), an http or https URL, or - for standard input.
-func Read(ctx context.Context, paths ...string) ([]*Document, error) {
-	type input struct {
-		file     string
-		inFolder bool
-	}
-	var inputs []input
-	for _, path := range paths {
-		files, err := Files(path)
-		if err != nil {
-			return nil, err
-		}
-		for _, file := range files {
-			inputs = append(inputs, input{file, file != path})
-		}
-	}
-	groups, err := parallel.Map(inputs, func(in input) ([]*Document, error) {
-		name, data, err := ReadFile(ctx, in.file)
-		if err != nil {
-			return nil, err
-		}
-		documents, err := Parse(name, data)
-		for _, document := range documents {
-			document.inFolder = in.inFolder
-		}
-		return documents, err
-	})
-	return slices.Concat(groups...), err
+// File is a file as it was read.
+type File struct {
+	// Name is how its Path is shown.
+	Path, Name string
+	Data       []byte
+	Documents  []*Document
+	// Err is why it could not be read or parsed.
+	Err error
+	// inFolder marks a file that nobody named, which may be no manifest at all.
+	inFolder bool
 }
 
-// ReadObjects is [Read] for Kubernetes objects, which must have an apiVersion and
-// a kind. In a folder it passes over files such as Chart.yaml that are no manifest.
-func ReadObjects(ctx context.Context, paths ...string) ([]*Document, error) {
-	documents, err := Read(ctx, paths...)
-	documents = slices.DeleteFunc(documents, func(d *Document) bool {
-		return d.inFolder && d.Object["metadata"] == nil && d.Object["spec"] == nil
-	})
-	for _, d := range documents {
-		if err := d.checkObject(); err != nil {
+// ReadFiles reads files, http and https URLs, and - for standard input. A folder gives
+// the manifests at any depth in it, sorted and without hidden files and folders.
+func ReadFiles(ctx context.Context, paths ...string) ([]*File, error) {
+	var files []*File
+	for _, path := range paths {
+		found, err := Walk(path, IsManifest, func(name string) bool { return strings.HasPrefix(name, ".") })
+		if err != nil {
 			return nil, err
 		}
+		for _, each := range found {
+			files = append(files, &File{Path: each, inFolder: each != path})
+		}
+	}
+	return parallel.Map(files, func(f *File) (*File, error) {
+		if f.Name, f.Data, f.Err = ReadFile(ctx, f.Path); f.Err == nil {
+			f.Documents, f.Err = Parse(f.Name, f.Data)
+		}
+		return f, ctx.Err()
+	})
+}
+
+// Read returns the documents of [ReadFiles], in order.
+func Read(ctx context.Context, paths ...string) (documents []*Document, err error) {
+	files, err := ReadFiles(ctx, paths...)
+	for _, f := range files {
+		documents, err = append(documents, f.Documents...), cmp.Or(err, f.Err)
 	}
 	return documents, err
+}
+
+// ReadObjects is [Read] for Kubernetes objects. In a folder it passes over what is no manifest.
+func ReadObjects(ctx context.Context, paths ...string) (objects []*Document, err error) {
+	files, err := ReadFiles(ctx, paths...)
+	for _, f := range files {
+		found, err := f.Objects(f.inFolder)
+		if err != nil {
+			return nil, err
+		}
+		objects = append(objects, found...)
+	}
+	return objects, err
+}
+
+// Objects returns the file's Kubernetes objects, which must have an apiVersion and
+// a kind. If it may be mixed, a document such as Chart.yaml is passed over.
+func (f *File) Objects(mixed bool) (objects []*Document, err error) {
+	for _, d := range f.Documents {
+		if mixed && d.Object["metadata"] == nil && d.Object["spec"] == nil {
+			continue
+		} else if err := d.checkObject(); err != nil {
+			return nil, err
+		}
+		objects = append(objects, d)
+	}
+	return objects, f.Err
 }
 
 func (d *Document) checkObject() error {
@@ -83,7 +112,7 @@ func (d *Document) checkObject() error {
 	// A name such as 123 or no is not text, and would match no rule that names it.
 	for _, path := range [][]string{{"metadata", "name"}, {"metadata", "namespace"}} {
 		if value := tree.Get(d.Object, path...); value != nil && value != "" && tree.String(value) == "" {
-			return d.Errorf(path, "%s must be text, found %s; put quotes around it", FieldName(path), describeValue(value))
+			return d.Errorf(path, "%s must be text, found %s; put quotes around it", fieldName(path), describeValue(value))
 		}
 	}
 	return nil
@@ -99,83 +128,91 @@ func IsManifest(name string) bool {
 	return slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name)))
 }
 
-// Files returns the manifests at any depth in a folder, sorted and without
-// hidden files and folders. Any other path stands for itself.
-func Files(path string) ([]string, error) {
+// Shown names paths in a message or a report, which must not get a URL's password or signed query.
+func Shown(paths ...string) string {
+	names := slices.Clone(paths)
+	for i, path := range paths {
+		if path == "-" {
+			names[i] = "<stdin>"
+		} else if IsURL(path) {
+			names[i] = "URL"
+			if address, err := url.Parse(path); err == nil {
+				names[i] = (&url.URL{Scheme: address.Scheme, Host: address.Host, Path: address.Path}).String()
+			}
+		}
+	}
+	return strings.Join(names, ", ")
+}
+
+// Walk returns the files with a wanted name at any depth in a folder, in order,
+// and leaves out the files and folders to skip. Any other path stands for itself.
+func Walk(path string, wanted, skip func(name string) bool) (files []string, err error) {
 	if info, err := os.Stat(path); err != nil || !info.IsDir() || path == "-" {
 		return []string{path}, nil
 	}
-	var files []string
-	// The separator makes the walk enter a folder that is named through a link.
-	root := path + string(filepath.Separator)
-	err := filepath.WalkDir(root, func(file string, entry fs.DirEntry, err error) error {
-		switch {
-		case err != nil || file == root:
-			return err
-		case strings.HasPrefix(entry.Name(), "."):
-			if entry.IsDir() {
-				return fs.SkipDir
-			}
-		case !entry.IsDir() && IsManifest(file):
-			files = append(files, file)
+	entries, err := os.ReadDir(path)
+	for _, entry := range entries {
+		switch name := entry.Name(); {
+		case skip(name):
+		case entry.IsDir():
+			below, belowErr := Walk(filepath.Join(path, name)+string(filepath.Separator), wanted, skip)
+			files, err = append(files, below...), cmp.Or(err, belowErr)
+		case wanted(name):
+			files = append(files, filepath.Join(path, name))
 		}
-		return nil
-	})
+	}
 	return files, err
 }
 
 // ReadFile returns the bytes of a file, a URL or standard input, and the name to show for it.
 func ReadFile(ctx context.Context, path string) (name string, data []byte, err error) {
-	var source io.ReadCloser
-	switch name = path; {
-	case path == "-":
-		name, source = "<stdin>", io.NopCloser(os.Stdin)
-	case IsURL(path):
-		name, source, err = download(ctx, path)
-	default:
+	var text bytes.Buffer
+	source := io.NopCloser(os.Stdin)
+	if IsURL(path) {
+		source, err = download(ctx, path)
+	} else if path != "-" {
 		if info, err := os.Stat(path); err == nil && info.Size() > maxFileBytes {
-			return name, nil, fmt.Errorf("%s: %w", name, errTooLarge)
+			return path, nil, fmt.Errorf("%s: %w", path, errTooLarge)
+		} else if err == nil {
+			text.Grow(int(info.Size()) + bytes.MinRead)
 		}
 		source, err = os.Open(path)
 	}
 	if err == nil {
 		defer source.Close()
-		data, err = io.ReadAll(io.LimitReader(source, maxFileBytes+1))
-	}
-	if len(data) > maxFileBytes {
-		err = errTooLarge
+		if _, err = text.ReadFrom(io.LimitReader(source, maxFileBytes+1)); text.Len() > maxFileBytes {
+			err = errTooLarge
+		}
 	}
 	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathError.Err
 	} else if urlError, ok := errors.AsType[*url.Error](err); ok {
 		err = urlError.Err
 	}
-	if err != nil {
+	if name = Shown(path); err != nil {
 		return name, nil, fmt.Errorf("%s: %w", name, err)
 	}
-	return name, data, nil
+	return name, text.Bytes(), nil
 }
 
-func download(ctx context.Context, address string) (name string, body io.ReadCloser, err error) {
+func download(ctx context.Context, address string) (io.ReadCloser, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
-		return "URL", nil, err
+		return nil, err
 	}
-	// A password or a signed query must not end up in a report.
-	name = (&url.URL{Scheme: request.URL.Scheme, Host: request.URL.Host, Path: request.URL.Path}).String()
 	client := http.Client{Timeout: downloadTimeout, CheckRedirect: func(next *http.Request, via []*http.Request) error {
-		if len(via) >= 10 || next.URL.Scheme != "https" && request.URL.Scheme == "https" {
+		if len(via) >= 10 || next.URL.Scheme != "https" && via[len(via)-1].URL.Scheme == "https" {
 			return errors.New("redirected too often, or to plain HTTP")
 		}
 		return nil
 	}}
 	response, err := client.Do(request)
 	if err != nil {
-		return name, nil, err
+		return nil, err
 	}
 	if response.StatusCode != http.StatusOK {
 		response.Body.Close()
-		return name, nil, fmt.Errorf("the server answered %d %s", response.StatusCode, http.StatusText(response.StatusCode))
+		return nil, fmt.Errorf("the server answered %d %s", response.StatusCode, http.StatusText(response.StatusCode))
 	}
-	return name, response.Body, nil
+	return response.Body, nil
 }

@@ -12,10 +12,9 @@ import (
 
 // Run evaluates resources as if each were sent to a cluster with the gate in it.
 type Run struct {
-	// Engine's Cluster defaults to Files.
 	Engine policy.Engine
-	// Files supplies the values, the user and the namespace of a resource that has none.
-	Files      *Cluster
+	// Cluster is the engine's, and supplies the values, the user and the namespace of a resource that has none.
+	Cluster    *Cluster
 	Policies   []*policy.Policy
 	Exceptions []*policy.Exception
 	// Done, if set, is called as each resource is finished, from any goroutine.
@@ -31,39 +30,53 @@ type Outcome struct {
 	Results []policy.Result
 }
 
-// Evaluate returns an outcome for each resource, in order.
-func (r Run) Evaluate(ctx context.Context, resources []*Document) ([]Outcome, error) {
-	if r.Engine.Cluster == nil {
-		r.Engine.Cluster = r.Files
-	}
-	all := policy.NewSet(r.Policies, r.Exceptions)
-	return parallel.Map(resources, func(d *Document) (Outcome, error) {
-		if r.Done != nil {
-			defer r.Done()
-		}
-		stages, err := r.stages(all, Reference(d.Object).Name)
-		if err != nil {
-			return Outcome{}, err
-		}
-		return r.evaluate(ctx, stages, d), context.Cause(ctx)
-	})
-}
-
 // stage is some policies that see the resource under one operation.
 type stage struct {
 	set       *policy.Set
 	operation admissionv1.Operation
 }
 
-// stages is a single one unless values give the resource an operation for only some policies.
-func (r *Run) stages(all *policy.Set, resource string) ([]stage, error) {
-	if !r.Files.Values.hasVariables() || len(r.Policies) == 0 {
+// Evaluate returns an outcome for each resource, in order.
+func (r Run) Evaluate(ctx context.Context, resources []*Document) ([]Outcome, error) {
+	r.Engine.Cluster = r.Cluster
+	all := policy.NewSet(r.Policies, r.Exceptions)
+	return parallel.Map(resources, func(d *Document) (Outcome, error) {
+		if r.Done != nil {
+			defer r.Done()
+		}
+		outcome := Outcome{Document: d, Object: r.Cluster.Place(d.Object)}
+		if d.File == "" {
+			outcome.Object = d.Object // it is from a real cluster
+		}
+		stages, err := r.applyValues(all, &outcome)
+		if err != nil {
+			return outcome, err
+		}
+		for _, s := range stages {
+			patched, results := r.Engine.Mutate(ctx, s.set, r.request(&outcome, s.operation))
+			if outcome.Results = append(outcome.Results, results...); patched != nil {
+				outcome.Patched = patched
+			}
+		}
+		for _, s := range stages {
+			request := r.request(&outcome, s.operation)
+			outcome.Results = slices.Concat(outcome.Results, r.Engine.Validate(ctx, s.set, request), r.Engine.Intents(ctx, s.set, request))
+		}
+		return outcome, context.Cause(ctx)
+	})
+}
+
+// applyValues writes the values for request.object into the resource. There is one
+// stage, unless they give the resource an operation for only some of the policies.
+func (r *Run) applyValues(all *policy.Set, outcome *Outcome) (stages []stage, err error) {
+	if outcome.Patched = outcome.Object; !r.Cluster.Values.hasVariables() || len(r.Policies) == 0 {
 		return []stage{{all, admissionv1.Create}}, nil
 	}
-	stages := make([]stage, len(r.Policies))
+	stages = make([]stage, len(r.Policies))
 	for i, p := range r.Policies {
-		var err error
-		if stages[i].operation, err = r.Files.Values.operation(p, resource); err != nil {
+		values := r.Cluster.Values.variables(p, nil, Reference(outcome.Object).Name)
+		outcome.Patched = values.Over(outcome.Patched)
+		if stages[i].operation, err = operationIn(values); err != nil {
 			return nil, err
 		}
 	}
@@ -76,35 +89,10 @@ func (r *Run) stages(all *policy.Set, resource string) ([]stage, error) {
 	return stages, nil
 }
 
-func (r *Run) evaluate(ctx context.Context, stages []stage, d *Document) Outcome {
-	outcome := Outcome{Document: d, Object: d.Object}
-	if d.File != "" {
-		outcome.Object = r.Files.Place(d.Object)
-	}
-	outcome.Patched = outcome.Object
-	if values := r.Files.Values; values.hasVariables() {
-		for _, p := range r.Policies {
-			outcome.Patched = values.variables(p, nil, Reference(d.Object).Name).Over(outcome.Patched)
-		}
-	}
-	for _, s := range stages {
-		patched, results := r.Engine.Mutate(ctx, s.set, r.request(&outcome, s.operation))
-		if outcome.Results = append(outcome.Results, results...); patched != nil {
-			outcome.Patched = patched
-		}
-	}
-	for _, s := range stages {
-		request := r.request(&outcome, s.operation)
-		outcome.Results = append(outcome.Results, r.Engine.Validate(ctx, s.set, request)...)
-		outcome.Results = append(outcome.Results, r.Engine.Intents(ctx, s.set, request)...)
-	}
-	return outcome
-}
-
 func (r *Run) request(outcome *Outcome, operation admissionv1.Operation) *policy.Request {
-	request, values := policy.NewRequest(outcome.Patched), r.Files.Values
-	request.Source, request.Operation, request.User = policy.Offline, operation, r.Files.User.User
-	request.Resource = r.Files.kinds.resource(request.Kind)
+	request, values := policy.NewRequest(outcome.Patched), &r.Cluster.Values
+	request.Source, request.Operation, request.User = policy.Offline, operation, r.Cluster.User.User
+	request.Resource = r.Cluster.kinds.resource(request.Kind)
 	values.route(request)
 	if operation == admissionv1.Update {
 		request.OldObject = func() (policy.Object, error) { return outcome.Object, nil }
@@ -117,21 +105,4 @@ func (r *Run) request(outcome *Outcome, operation admissionv1.Operation) *policy
 		request.Values = func(rule *policy.Rule) policy.Values { return values.variables(rule.Policy, rule, name) }
 	}
 	return request
-}
-
-// Flatten returns the results with one for each target of a mutate-existing rule.
-func (o Outcome) Flatten() []policy.Result {
-	var results []policy.Result
-	for _, result := range o.Results {
-		if result.Details == nil || len(result.Details.Targets) < 2 {
-			results = append(results, result)
-			continue
-		}
-		for _, target := range result.Details.Targets {
-			each := result
-			each.Details = &policy.Details{Targets: []policy.Target{target}, Properties: result.Details.Properties}
-			results = append(results, each)
-		}
-	}
-	return results
 }

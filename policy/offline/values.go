@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
 
 	admissionv1 "k8s.io/api/admission/v1"
@@ -22,7 +21,7 @@ type Header struct {
 	Metadata        metav1.ObjectMeta `json:"metadata"`
 }
 
-// Values is a values file: what a cluster and a request would otherwise tell. A nil one is empty.
+// Values is a values file: what a cluster and a request would otherwise tell.
 type Values struct {
 	Header   `json:",inline"`
 	Global   map[string]any `json:"globalValues"`
@@ -59,12 +58,9 @@ type UserInfo struct {
 	ClusterRoles []string                  `json:"clusterRoles"`
 }
 
-// ReadInto decodes a file of one document, such as [Values] or [UserInfo]. An empty path or file changes nothing.
-func ReadInto(ctx context.Context, path string, target any) error {
-	if path == "" {
-		return nil
-	}
-	documents, err := Read(ctx, path)
+// ReadInto decodes a file of one document, such as [Values] or [UserInfo]. An empty one changes nothing.
+func ReadInto(ctx context.Context, target any, paths ...string) error {
+	documents, err := Read(ctx, paths...)
 	switch {
 	case err != nil || len(documents) == 0:
 		return err
@@ -75,9 +71,9 @@ func ReadInto(ctx context.Context, path string, target any) error {
 }
 
 // ReadContext returns the objects that Context and ClusterResource files list, with their CRDs.
-// Any other object stands for itself, and an empty path for nothing.
+// Any other object stands for itself.
 func ReadContext(ctx context.Context, paths ...string) ([]*Document, error) {
-	documents, err := ReadObjects(ctx, slices.DeleteFunc(paths, func(path string) bool { return path == "" })...)
+	documents, err := ReadObjects(ctx, paths...)
 	var objects []*Document
 	for _, d := range documents {
 		if kindOf(d.Object).Group != "cli.kyverno.io" {
@@ -109,12 +105,10 @@ func ReadContext(ctx context.Context, paths ...string) ([]*Document, error) {
 	return objects, err
 }
 
+// namespace returns what the values say of a namespace. Its labels go on top of the object's.
 func (v *Values) namespace(name string) (object policy.Object, labels map[string]string) {
-	if v == nil {
-		return nil, nil
-	}
 	for _, namespace := range v.Namespaces {
-		if tree.String(namespace, "metadata", "name") == name {
+		if Reference(namespace).Name == name {
 			object = namespace
 		}
 	}
@@ -154,12 +148,12 @@ func (v *Values) variables(p *policy.Policy, rule *policy.Rule, resource string)
 }
 
 func (v *Values) hasVariables() bool {
-	return v != nil && len(v.Global)+len(v.Policies)+len(v.Overrides) > 0
+	return len(v.Global)+len(v.Policies)+len(v.Overrides) > 0
 }
 
-// operation is what request.operation is set to for a resource under a policy, or CREATE.
-func (v *Values) operation(p *policy.Policy, resource string) (admissionv1.Operation, error) {
-	given := v.variables(p, nil, resource).Named["request.operation"]
+// operationIn returns what request.operation is set to, or CREATE.
+func operationIn(values policy.Values) (admissionv1.Operation, error) {
+	given := values.Named["request.operation"]
 	if given == nil || given == "" {
 		return admissionv1.Create, nil
 	}
@@ -172,9 +166,6 @@ func (v *Values) operation(p *policy.Policy, resource string) (admissionv1.Opera
 
 // route sends a request to a subresource if the values declare its kind to be one.
 func (v *Values) route(request *policy.Request) {
-	if v == nil {
-		return
-	}
 	for _, s := range v.Subresources {
 		if request.Kind == (schema.GroupVersionKind{Group: s.Subresource.Group, Version: s.Subresource.Version, Kind: s.Subresource.Kind}) {
 			request.ParentKind = schema.GroupVersionKind{Group: s.Parent.Group, Version: s.Parent.Version, Kind: s.Parent.Kind}

@@ -183,7 +183,7 @@ func (c *checker) judge(s sighting) Check {
 	switch check.OK = check.Got == check.Want; {
 	case check.OK:
 		if check.Diff = ""; s.result.Status == policy.Fail {
-			c.violated(s.result.Rule)
+			c.violated = append(c.violated, nameOf(s.result.Rule))
 		}
 	case check.Diff != "":
 		check.Reason = "Resource differs"

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/attestgate/attestgate/policy"
+	"github.com/attestgate/attestgate/policy/api"
 	"github.com/attestgate/attestgate/policy/api/wgpolicy"
 	"github.com/attestgate/attestgate/policy/offline"
 )
@@ -38,10 +39,18 @@ type file struct {
 // unsupported are fields of the format that only other policy kinds or assertion trees use.
 var unsupported = []string{"checks", "jsonPayload", "jsonPayloads", "httpPayloads", "envoyPayloads"}
 
+// global is made-up data for a GlobalContextEntry.
 type global struct {
-	offline.Global `json:",inline"`
-	Resources      []any    `json:"resources"`
-	ResourceFiles  []string `json:"resourceFiles"`
+	Name string `json:"name"`
+	Data any    `json:"data"`
+	// FieldPath is a JMESPath that narrows the data.
+	FieldPath   string `json:"fieldPath"`
+	Projections []struct {
+		Name     string `json:"name"`
+		JMESPath string `json:"path"`
+	} `json:"projections"`
+	Resources     []any    `json:"resources"`
+	ResourceFiles []string `json:"resourceFiles"`
 }
 
 // expectation is an item of results.
@@ -117,7 +126,7 @@ func (e *expectation) specs() []resourceSpec {
 
 var outcomes = []string{"pass", "fail", "skip", "warn", "error"}
 
-func decodeFile(ctx context.Context, d *offline.Document) (*file, error) {
+func decodeFile(d *offline.Document) (*file, error) {
 	for _, field := range unsupported {
 		if d.Object[field] != nil {
 			return nil, d.Errorf([]string{field}, "%s is not supported", field)
@@ -148,27 +157,28 @@ func decodeFile(ctx context.Context, d *offline.Document) (*file, error) {
 		}
 		seen[call] = true
 	}
-	for i := range f.Globals {
-		if err := f.Globals[i].load(ctx, d); err != nil {
-			return nil, d.Errorf([]string{"globalContextEntries", strconv.Itoa(i)}, "%w", err)
-		}
-	}
 	return &f, nil
 }
 
-// load puts the entry's resources into its Data.
-func (g *global) load(ctx context.Context, d *offline.Document) error {
-	if g.Resources == nil && g.ResourceFiles == nil {
-		return nil
+func (g global) load(ctx context.Context, d *offline.Document) (loaded *offline.Global, err error) {
+	loaded = &offline.Global{Data: g.Data}
+	if g.Resources != nil || g.ResourceFiles != nil {
+		if g.Data != nil || g.Resources != nil && g.ResourceFiles != nil {
+			return nil, fmt.Errorf("%s: give only one of data, resources and resourceFiles", g.Name)
+		}
+		documents, err := offline.ReadObjects(ctx, d.Beside(g.ResourceFiles...)...)
+		if err != nil {
+			return nil, err
+		}
+		items := append([]any{}, g.Resources...)
+		for _, document := range documents {
+			items = append(items, document.Object)
+		}
+		loaded.Data = items
 	}
-	if g.Data != nil || g.Resources != nil && g.ResourceFiles != nil {
-		return fmt.Errorf("%s: give only one of data, resources and resourceFiles", g.Name)
+	for _, p := range g.Projections {
+		loaded.Projections = append(loaded.Projections, api.Projection(p))
 	}
-	documents, err := offline.ReadObjects(ctx, d.Beside(g.ResourceFiles...)...)
-	items := append([]any{}, g.Resources...)
-	for _, document := range documents {
-		items = append(items, document.Object)
-	}
-	g.Data = items
-	return err
+	loaded.Data, err = policy.Project(g.FieldPath, loaded.Data)
+	return loaded, err
 }

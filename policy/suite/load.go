@@ -6,8 +6,8 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strconv"
 
-	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/policy/offline"
 )
 
@@ -17,14 +17,16 @@ type test struct {
 	document *offline.Document
 	opts     Options
 	bundle   *offline.Bundle
-	// run lacks only its Files, which depend on the scenario.
+	// run lacks only its Cluster, which depends on the scenario.
 	run                           offline.Run
 	resources, targets, furniture []*offline.Document
 	user                          offline.UserInfo
+	globals                       map[string]*offline.Global
 
 	scenarios map[scenario]*evaluation
 	expected  map[string][]*offline.Document
-	violated  func(*policy.Rule)
+	// violated holds the rules that a check saw fail.
+	violated []ruleName
 	// found counts the checks whose resource and rule exist.
 	found int
 }
@@ -38,7 +40,7 @@ type evaluation struct {
 }
 
 func load(ctx context.Context, d *offline.Document, opts Options) (*test, error) {
-	f, err := decodeFile(ctx, d)
+	f, err := decodeFile(d)
 	if err != nil {
 		return nil, err
 	}
@@ -58,11 +60,17 @@ func load(ctx context.Context, d *offline.Document, opts Options) (*test, error)
 	t.run.Exceptions, err = offline.CompileExceptions(read(offline.ReadObjects, f.Exceptions...))
 	if f.Values == nil {
 		f.Values = &offline.Values{}
-		errs = append(errs, offline.ReadInto(ctx, d.Beside(f.Variables)[0], f.Values))
+		errs = append(errs, offline.ReadInto(ctx, f.Values, d.Beside(f.Variables)...))
 	} else if f.Variables != "" {
 		errs = append(errs, d.Errorf([]string{"variables"}, "give only one of values and variables"))
 	}
-	errs = append(errs, err, offline.ReadInto(ctx, d.Beside(f.UserInfo)[0], &t.user), t.makeEngine())
+	errs = append(errs, err, offline.ReadInto(ctx, &t.user, d.Beside(f.UserInfo)...), t.makeEngine())
+	t.globals = map[string]*offline.Global{}
+	for i, g := range f.Globals {
+		if t.globals[g.Name], err = g.load(ctx, d); err != nil {
+			errs = append(errs, d.Errorf([]string{"globalContextEntries", strconv.Itoa(i)}, "%w", err))
+		}
+	}
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
@@ -93,7 +101,7 @@ func (t *test) makeEngine() (err error) {
 	}
 	layouts := maps.Clone(t.ImageLayouts)
 	for image, path := range layouts {
-		layouts[image] = t.document.Beside(path)[0]
+		layouts[image] = t.document.Beside(cmp.Or(path, "."))[0]
 	}
 	t.run.Engine, err = t.opts.Engine(layouts)
 	return err
@@ -108,16 +116,12 @@ func (t *test) evaluate(ctx context.Context, s scenario) (*evaluation, error) {
 	if err != nil {
 		return nil, err
 	}
-	values := *t.Values
-	if s.operation != "" {
-		values.Overrides = map[string]any{"request.operation": s.operation}
-	}
 	cluster := offline.NewCluster(t.bundle.Others, t.resources, t.furniture, t.targets, sources)
-	cluster.Values, cluster.User, cluster.Responses = &values, t.user, t.Responses
-	for _, g := range t.Globals {
-		cluster.Globals = append(cluster.Globals, g.Global)
+	cluster.Values, cluster.User, cluster.Responses, cluster.Globals = *t.Values, t.user, t.Responses, t.globals
+	if s.operation != "" {
+		cluster.Values.Overrides = map[string]any{"request.operation": s.operation}
 	}
-	t.run.Files = cluster
+	t.run.Cluster = cluster
 	outcomes, err := t.run.Evaluate(ctx, t.resources)
 	if err == nil {
 		t.scenarios[s] = &evaluation{cluster, outcomes}

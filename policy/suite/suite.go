@@ -7,14 +7,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
-	"sync"
-
-	"go.yaml.in/yaml/v3"
 
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/policy/api/wgpolicy"
@@ -39,17 +33,19 @@ type Options struct {
 
 // Report is the outcome of one test.
 type Report struct {
-	File, Name string
+	File string
 	// Err is why the test could not run.
 	Err      error
 	Checks   []Check
 	Warnings []string
 
-	// rules tells of each validate and image rule whether a check saw it violated.
-	rules map[ruleName]bool
+	// rules are the test's validate and image rules, and violated those that a check saw fail.
+	rules, violated []ruleName
 }
 
 type ruleName struct{ policy, rule string }
+
+func nameOf(rule *policy.Rule) ruleName { return ruleName{rule.Policy.Key(), rule.Origin} }
 
 // Check is one expectation held against one resource.
 type Check struct {
@@ -72,27 +68,13 @@ func (r Report) OK() bool {
 }
 
 // Find returns the files called name at any depth in some folders. A path to a file stands for itself.
-func Find(name string, paths ...string) ([]string, error) {
-	var files []string
+func Find(name string, paths ...string) (files []string, err error) {
 	for _, path := range paths {
-		info, err := os.Stat(path)
-		if err != nil {
-			return nil, err
-		} else if !info.IsDir() {
-			files = append(files, path)
-			continue
-		}
-		err = filepath.WalkDir(path+string(filepath.Separator), func(file string, entry fs.DirEntry, err error) error {
-			if err == nil && entry.Name() == ".git" && entry.IsDir() {
-				return fs.SkipDir
-			} else if err == nil && entry.Name() == name && !entry.IsDir() {
-				files = append(files, file)
-			}
-			return err
-		})
+		found, err := offline.Walk(path, func(file string) bool { return file == name }, func(folder string) bool { return folder == ".git" })
 		if err != nil {
 			return nil, err
 		}
+		files = append(files, found...)
 	}
 	return files, nil
 }
@@ -122,34 +104,31 @@ func Run(ctx context.Context, files []string, opts Options) []Report {
 
 // runDocument runs one test.
 func runDocument(ctx context.Context, d *offline.Document, opts Options) Report {
-	report := Report{File: d.File, rules: map[ruleName]bool{}}
 	t, err := load(ctx, d, opts)
 	if err != nil {
-		report.Err = err
-		return report
+		return Report{File: d.File, Err: err}
 	}
-	report.Name, report.Warnings = cmp.Or(t.Metadata.Name, t.Name), t.bundle.Warnings
+	report, lineOf := Report{File: d.File, Warnings: t.bundle.Warnings}, d.Lines()
 	for _, p := range t.bundle.Policies {
 		for _, rule := range p.Rules {
 			if rule.Type == policy.ValidateRule || rule.Type == policy.ImageRule {
-				report.rules[ruleName{p.Key(), rule.Origin}] = false
+				report.rules = append(report.rules, nameOf(rule))
 			}
 		}
 	}
-	t.violated = func(rule *policy.Rule) { report.rules[ruleName{rule.Policy.Key(), rule.Origin}] = true }
-	root := sync.OnceValue(func() *yaml.Node { return d.Node("results") })
 	for i := range t.Results {
 		checks, err := t.check(ctx, &t.Results[i])
 		if err != nil {
 			report.Err = errors.Join(report.Err, d.Errorf([]string{"results", strconv.Itoa(i)}, "%w", err))
 		}
 		for _, check := range checks {
-			if (!check.OK || check.Noted) && root() != nil {
-				check.Line = root().Content[i].Line
+			if !check.OK || check.Noted {
+				check.Line = lineOf("results", strconv.Itoa(i))
 			}
 			report.Checks = append(report.Checks, check)
 		}
 	}
+	report.violated = t.violated
 	if report.Err == nil && len(report.Checks) > 0 && t.found == 0 {
 		report.Err = d.Errorf([]string{"results"}, "no result names a resource and a rule of this test, so it tests nothing")
 	}
@@ -160,19 +139,16 @@ func runDocument(ctx context.Context, d *offline.Document, opts Options) Report 
 func failUnviolated(reports []Report) {
 	covered := map[ruleName]bool{}
 	for _, report := range reports {
-		for name, violated := range report.rules {
-			covered[name] = covered[name] || violated
+		for _, name := range report.violated {
+			covered[name] = true
 		}
 	}
-	for i := range reports {
-		var missed []Check
-		for name := range reports[i].rules {
+	for i, report := range reports {
+		for _, name := range report.rules {
 			if !covered[name] {
 				covered[name] = true
-				missed = append(missed, Check{Policy: name.policy, Rule: name.rule, Want: wgpolicy.Fail, Reason: "No test violates this rule"})
+				reports[i].Checks = append(reports[i].Checks, Check{Policy: name.policy, Rule: name.rule, Want: wgpolicy.Fail, Reason: "No test violates this rule"})
 			}
 		}
-		slices.SortFunc(missed, func(a, b Check) int { return cmp.Or(cmp.Compare(a.Policy, b.Policy), cmp.Compare(a.Rule, b.Rule)) })
-		reports[i].Checks = append(reports[i].Checks, missed...)
 	}
 }

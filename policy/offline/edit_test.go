@@ -1,4 +1,4 @@
-package main
+package offline
 
 import (
 	"strconv"
@@ -6,28 +6,26 @@ import (
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
-
-	"github.com/attestgate/attestgate/policy/offline"
 )
 
 const testDigest = "sha256:0123"
 
 // pinAll pins each item of the list "images" in each document.
 func pinAll(text string) (string, error) {
-	documents, err := offline.Parse("file", []byte(text))
+	documents, err := Parse("file", []byte(text))
 	if err != nil {
 		return "", err
 	}
-	var pins []pin
+	var pins []Edit
 	for _, d := range documents {
 		images, _ := d.Object["images"].([]any)
 		for i, image := range images {
 			if image, ok := image.(string); ok && image != "" {
-				pins = append(pins, pin{document: d, path: []string{"images", strconv.Itoa(i)}, image: image, digest: testDigest})
+				pins = append(pins, Edit{Document: d, Path: []string{"images", strconv.Itoa(i)}, After: image, Suffix: "@" + testDigest})
 			}
 		}
 	}
-	edited, err := insertDigests("file", []byte(text), pins)
+	edited, err := (&File{Name: "file", Data: []byte(text), Documents: documents}).Apply(pins)
 	return string(edited), err
 }
 
@@ -41,6 +39,9 @@ var pinnable = []string{
 	"images:\n- &a !!str a§\n- *a\n- >- # a\n  a§\n- # a\n  a§\n",
 	"{\n\t\"images\": [\n\t\t\"a/b§\",\"c§\"\n\t]\n}\n",
 	`{"x":"\u00e9","images":["a/b§"]}`,
+	`{"a\/b":"\ud83d\ude00\"","images":["a\/b§"]}`,
+	`{"images":["a§"]}{"images":["b§"]} [{"images":["c§"]}]` + "\n{\n  \"images\"\n  : [\"d§\"]\n}\n",
+	"x: \"\u2028\"\n---\n\ufeffimages: [a§]\n\ufeff---\n" + `{"images":["a\/b§"]}`,
 	"apiVersion: v1\nkind: List\nitems:\n- {kind: A, images: [a§]}\n- {kind: B, images: [b§]}\n",
 }
 
@@ -80,7 +81,7 @@ func FuzzPin(f *testing.F) {
 		if strings.ReplaceAll(edited, "@"+testDigest, "") != text {
 			t.Fatalf("%q became %q", text, edited)
 		}
-		documents, _ := offline.Parse("file", []byte(edited))
+		documents, _ := Parse("file", []byte(edited))
 		for _, d := range documents {
 			images, _ := d.Object["images"].([]any)
 			for _, image := range images {
