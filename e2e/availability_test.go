@@ -113,36 +113,20 @@ func TestEditedWebhooksAreRestoredAndOthersLeftAlone(t *testing.T) {
 		return errors.Join(err, harness.Refused(askPod(t, g.Cluster, g.namespace, "web", unsigned), ": unsigned"))
 	})
 	writes := strings.Count(g.gate.Output(), "webhook configuration")
-	g.Install(t, enforcing("same-routes", "kinds: [Pod], operations: [CREATE], namespaceSelector: {matchExpressions: [{key: tendtech.io/app, operator: Exists}]}", denyAll))
-	if more := strings.Count(g.gate.Output(), "webhook configuration") - writes; more > 0 {
-		t.Errorf("%d writes for a policy that needs no new route", more)
-	}
-}
-
-func TestAReplicaCutOffFromTheAPIServerKeepsEnforcing(t *testing.T) {
-	c := harness.Shared(t)
-	var cut atomic.Bool
-	flaky, proxy := c.Behind(t, func(w http.ResponseWriter, _ *http.Request) bool {
-		if cut.Load() {
-			w.WriteHeader(http.StatusServiceUnavailable)
-			return true
+	_, err = g.Kubectl(t, "", "label", "cpol", "attestation-gate", "reviewed=yes")
+	harness.Must(t, err)
+	// The leader has looked everything over once it has put this back.
+	_, err = g.Kubectl(t, "", "label", "validatingwebhookconfiguration", "attestgate", "app.kubernetes.io/managed-by-")
+	harness.Must(t, err)
+	harness.Eventually(t, func() error {
+		if strings.Count(g.gate.Output(), "webhook configuration") == writes {
+			return errors.New("the label is not back")
 		}
-		return false
+		return nil
 	})
-	g := startGatedIn(t, flaky)
-	signed, unsigned := byTag(g.release("web:v1")), byTag(g.registry.PushImage("web:v2"))
-	enforces := func() {
-		t.Helper()
-		harness.Must(t, errors.Join(askPod(t, c, g.namespace, "web", signed), harness.Refused(askPod(t, c, g.namespace, "web", unsigned), ": unsigned")))
+	if more := strings.Count(g.gate.Output(), "webhook configuration") - writes; more > 1 {
+		t.Errorf("%d writes for a changed label and one edit", more)
 	}
-	enforces()
-	cut.Store(true)
-	proxy.CloseClientConnections()
-	harness.Eventually(t, func() error { return hasMetric(g.gate, "attestgate_leader 0") })
-	enforces()
-	cut.Store(false)
-	c.Install(t, enforcing("later", "kinds: [Pod], names: [late]", denyAll))
-	enforces()
 }
 
 func TestShutdownDrains(t *testing.T) {

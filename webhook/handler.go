@@ -7,6 +7,7 @@ package webhook
 import (
 	"context"
 	"encoding/json"
+	"io"
 	"log/slog"
 	"net/http"
 	"time"
@@ -30,6 +31,8 @@ type Handler struct {
 	// Policies returns the current policies.
 	Policies func() *policy.Set
 
+	// Await, if set, returns nil once Policies is no older than the stamp in a call's path.
+	Await func(ctx context.Context, stamp string) error
 	// Prepare, if set, completes a request with what only the cluster knows.
 	// routedBy is what the API server found true of the request's namespace.
 	Prepare func(ctx context.Context, request *policy.Request, routedBy labels.Selector) context.Context
@@ -55,13 +58,24 @@ type Admission struct {
 // which the API server settles by the webhook's failure policy.
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	start := time.Now()
-	phase, routedBy, ok := parsePath(r.URL.Path)
-	if !ok {
+	phase, routedBy, stamp := parsePath(r.URL.Path)
+	if phase != Mutate && phase != Validate {
 		http.NotFound(w, r)
 		return
 	}
 	ctx, cancel := withDeadline(r)
 	defer cancel()
+	if h.Await != nil {
+		if err := h.Await(ctx, stamp); err != nil {
+			// The API server then calls again on another connection, which may lead to another replica.
+			w.Header().Set("Retry-After", "0")
+			w.Header().Set("Connection", "close")
+			// Closing with the review unread would reset the connection before this answer is seen.
+			_, _ = io.CopyN(io.Discard, r.Body, maxReviewBytes)
+			http.Error(w, err.Error(), http.StatusInternalServerError) // the user is not shown the text of a 503
+			return
+		}
+	}
 	set := h.Policies()
 	serveReview(ctx, w, r, set.ReadsManagedFields(), func(request *policy.Request) (response, error) {
 		if h.Prepare != nil {

@@ -22,13 +22,19 @@ const (
 // selectors. Requests that come through it have their namespace read live.
 const UnknownSelector = "?"
 
-// Path returns where a webhook with the given namespace selector calls a phase.
-// The selector travels in the path so that every replica can tell when its copy of a
-// namespace is older than the API server's. Path segments must be DNS names, hence hex.
-func Path(phase Phase, selector string) string {
+// stampMark ends a path's selector. A replica that knows no stamps takes both for a selector that it cannot read.
+const stampMark = "/at/"
+
+// Path returns where a webhook with the given namespace selector calls a phase. The selector
+// and the stamp of the leader's policies travel in the path, so that every replica can tell when
+// its copy of a namespace or of the policies is older. Path segments must be DNS names, hence hex.
+func Path(phase Phase, selector, stamp string) string {
 	path := "/" + string(phase)
 	for chunk := range slices.Chunk([]byte(selector), 100) {
 		path += "/" + hex.EncodeToString(chunk)
+	}
+	if stamp != "" {
+		path += stampMark + stamp
 	}
 	return path
 }
@@ -36,21 +42,19 @@ func Path(phase Phase, selector string) string {
 var parsedSelectors, _ = lru.New[string, labels.Selector](256)
 
 // parsePath undoes Path. No namespace satisfies a selector that it cannot read.
-func parsePath(path string) (phase Phase, selector labels.Selector, ok bool) {
+func parsePath(path string) (phase Phase, selector labels.Selector, stamp string) {
+	path, stamp, _ = strings.Cut(path, stampMark)
 	name, encoded, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
-	if phase = Phase(name); phase != Mutate && phase != Validate {
-		return "", nil, false
-	}
-	if selector, ok = parsedSelectors.Get(encoded); ok {
-		return phase, selector, true
+	if selector, ok := parsedSelectors.Get(encoded); ok {
+		return Phase(name), selector, stamp
 	}
 	text, err := hex.DecodeString(strings.ReplaceAll(encoded, "/", ""))
 	if err == nil {
 		selector, err = labels.Parse(string(text))
 	}
 	if err != nil {
-		return phase, labels.Nothing(), true
+		selector = labels.Nothing()
 	}
 	parsedSelectors.Add(encoded, selector)
-	return phase, selector, true
+	return Phase(name), selector, stamp
 }

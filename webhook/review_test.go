@@ -111,18 +111,18 @@ func TestG24_ADenialIsBounded(t *testing.T) {
 
 func TestAPathCarriesItsSelector(t *testing.T) {
 	long := strings.Repeat("k", 60)
-	path := Path(Validate, "tendtech.io/app,!a"+long+",b"+long+" notin (x,"+long+")")
+	path := Path(Validate, "tendtech.io/app,!a"+long+",b"+long+" notin (x,"+long+")", "ab-1/cd-2")
 	for _, segment := range strings.Split(path, "/")[1:] {
 		if problems := validation.IsDNS1123Subdomain(segment); problems != nil {
 			t.Errorf("the API server would refuse %s: %v", segment, problems)
 		}
 	}
 	inside, outside := labels.Set{"tendtech.io/app": ""}, labels.Set{"tendtech.io/app": "", "b" + long: long}
-	if phase, selector, _ := parsePath(path); phase != Validate || !selector.Matches(inside) || selector.Matches(outside) {
+	if phase, selector, stamp := parsePath(path); phase != Validate || stamp != "ab-1/cd-2" || !selector.Matches(inside) || selector.Matches(outside) {
 		t.Errorf("read back as %s %s", phase, selector)
 	}
-	for _, unreadable := range []string{Path(Mutate, UnknownSelector), "/mutate/zz"} {
-		if _, selector, ok := parsePath(unreadable); !ok || selector.Empty() || selector.Matches(inside) {
+	for _, unreadable := range []string{Path(Mutate, UnknownSelector, ""), "/mutate/zz"} {
+		if phase, selector, _ := parsePath(unreadable); phase != Mutate || selector.Empty() || selector.Matches(inside) {
 			t.Errorf("%s trusts a copy of the namespace", unreadable)
 		}
 	}

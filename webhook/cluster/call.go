@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/attestgate/attestgate/cache"
 	"github.com/attestgate/attestgate/policy"
@@ -32,9 +34,9 @@ const (
 var errNoAnswer = errors.New("no answer in time")
 
 // statusError is a reply other than 2xx. Its body is left out, since errors reach the requester.
-type statusError struct{ code int }
-
-func (e *statusError) Error() string { return fmt.Sprintf("%d %s", e.code, http.StatusText(e.code)) }
+func statusError(code int) error {
+	return &apierrors.StatusError{ErrStatus: metav1.Status{Code: int32(code), Message: fmt.Sprint(code, " ", http.StatusText(code))}}
+}
 
 // Call implements [policy.Cluster].
 func (c *Cluster) Call(ctx context.Context, call policy.Call) (any, error) {
@@ -132,7 +134,7 @@ func send(ctx context.Context, client *http.Client, method, target string, body 
 	reply, err := io.ReadAll(io.LimitReader(response.Body, limit+1))
 	switch {
 	case response.StatusCode/100 != 2:
-		return nil, &statusError{response.StatusCode}
+		return nil, statusError(response.StatusCode)
 	case err != nil:
 		return nil, cause(ctx, err)
 	case int64(len(reply)) > limit:

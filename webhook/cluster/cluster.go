@@ -12,7 +12,6 @@ import (
 	"net/url"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -24,6 +23,7 @@ import (
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 
+	"github.com/attestgate/attestgate/cache"
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/verify/registry"
 )
@@ -34,9 +34,10 @@ const FieldManager = "attestgate"
 
 // Cluster is a live [policy.Cluster].
 type Cluster struct {
-	// Dynamic and Metadata share the Cluster's connection.
+	// Dynamic, Metadata and REST share the Cluster's connection.
 	Dynamic  dynamic.Interface
 	Metadata metadata.Interface
+	REST     rest.Interface
 	// Kinds is what the API server serves.
 	Kinds *Kinds
 	// User is who the API server takes the gate for.
@@ -44,15 +45,13 @@ type Cluster struct {
 	// Globals answers [Cluster.Global]. Set it before the first request.
 	Globals func(ctx context.Context, name string) (any, error)
 
-	server     *url.URL
-	api        *http.Client
-	services   *Services
-	reads      *reads
-	namespaces *Mirror[namespace]
-	bindings   func() [2]*Mirror[binding]
-
-	// lostPolicies is when the policies last could not be followed, in Unix nanoseconds.
-	lostPolicies atomic.Int64
+	server   *url.URL
+	api      *http.Client
+	services *Services
+	// recent and last hold objects by their API path.
+	recent, last *cache.Cache[string, policy.Object]
+	namespaces   *Mirror[namespace]
+	bindings     func() [2]*Mirror[binding]
 }
 
 // New connects to the API server for as long as ctx lasts. Service calls stay inside fence, if there is one.
@@ -66,7 +65,8 @@ func New(ctx context.Context, config *rest.Config, fence *registry.Fence) (*Clus
 		api:        &http.Client{Transport: client.Transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }},
 		services:   NewServices(fence),
 		namespaces: &Mirror[namespace]{},
-		reads:      newReads(),
+		recent:     cache.New[string, policy.Object](readLimits),
+		last:       cache.New[string, policy.Object](readLimits),
 	}
 	if c.server, _, err = rest.DefaultServerUrlFor(config); err != nil {
 		return nil, err
@@ -77,7 +77,12 @@ func New(ctx context.Context, config *rest.Config, fence *registry.Fence) (*Clus
 	if c.Metadata, err = metadata.NewForConfigAndClient(config, client); err != nil {
 		return nil, err
 	}
-	c.Kinds = &Kinds{client: discovery.NewDiscoveryClientForConfigOrDie(config)}
+	c.Kinds = newKinds(discovery.NewDiscoveryClientForConfigOrDie(config))
+	plain, err := discovery.NewDiscoveryClientForConfigAndClient(config, client)
+	if err != nil {
+		return nil, err
+	}
+	c.REST = plain.RESTClient()
 
 	var group errgroup.Group
 	group.Go(c.Kinds.Refresh)

@@ -10,11 +10,13 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 
 	"github.com/attestgate/attestgate/policy"
@@ -27,7 +29,7 @@ func connect(t *testing.T, user string, handle http.HandlerFunc) *Cluster {
 		switch r.URL.Path {
 		case "/api":
 			fmt.Fprint(w, `{"versions": ["v1"]}`)
-		case "/apis":
+		case "/apis", "/readyz":
 			fmt.Fprint(w, `{}`)
 		case "/api/v1":
 			fmt.Fprint(w, `{"groupVersion": "v1", "resources": [
@@ -85,11 +87,11 @@ func TestG21_AStalledAPIServerIsNamed(t *testing.T) {
 	}
 }
 
-func TestTheLastSecretOutlastsAnOutageButNotARefusal(t *testing.T) {
+func TestTheLastPullSecretOutlastsAnOutageButNotARefusal(t *testing.T) {
 	statuses := make(chan int, 1)
 	c := connect(t, "gate", func(w http.ResponseWriter, _ *http.Request) {
 		w.WriteHeader(<-statuses)
-		fmt.Fprint(w, `{"kind": "Secret"}`)
+		fmt.Fprint(w, `{"kind": "Secret", "type": "kubernetes.io/dockerconfigjson"}`)
 	})
 	for i, step := range []struct {
 		status        int
@@ -99,6 +101,50 @@ func TestTheLastSecretOutlastsAnOutageButNotARefusal(t *testing.T) {
 		entry, err := c.readOrLast(t.Context(), "/api/v1/namespaces/shop/secrets/key")
 		if (entry.Value != nil) != step.found || (err != nil) != step.failed {
 			t.Errorf("step %d, status %d: got %v, %v", i, step.status, entry.Value, err)
+		}
+	}
+}
+
+func TestG16_NoKeyIsUsedThatCannotBeReadAgain(t *testing.T) {
+	statuses := make(chan int, 1)
+	c := connect(t, "gate", func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(<-statuses)
+		fmt.Fprint(w, `{"kind": "Secret", "type": "Opaque"}`)
+	})
+	for _, status := range []int{200, 503, 200, 429} {
+		statuses <- status
+		if entry, err := c.readOrLast(t.Context(), "/api/v1/namespaces/shop/secrets/key"); (err == nil) != (status == 200) {
+			t.Errorf("status %d: got %v, %v", status, entry.Value, err)
+		}
+	}
+}
+
+func TestAStartingAPIServerEndsNoRoute(t *testing.T) {
+	var ready, served atomic.Bool
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		switch {
+		case r.URL.Path == "/readyz" && !ready.Load():
+			http.Error(w, "[-]poststarthook/crd-informer-synced failed", http.StatusInternalServerError)
+		case r.URL.Path == "/apis" && served.Load():
+			fmt.Fprint(w, `{"groups": [{"name": "x.test", "versions": [{"groupVersion": "x.test/v1", "version": "v1"}]}]}`)
+		case r.URL.Path == "/apis/x.test/v1":
+			fmt.Fprint(w, `{"groupVersion": "x.test/v1", "resources": [{"name": "apps", "kind": "App"}]}`)
+		default:
+			fmt.Fprint(w, `{}`)
+		}
+	}))
+	defer server.Close()
+	kinds := newKinds(discovery.NewDiscoveryClientForConfigOrDie(&rest.Config{Host: server.URL}))
+	for _, step := range []struct {
+		ready, served bool
+		routes        int
+	}{{false, true, 1}, {false, true, 1}, {false, false, 1}, {true, false, 0}} {
+		ready.Store(step.ready)
+		served.Store(step.served)
+		err := kinds.Refresh()
+		if got := kinds.Match(policy.Route{Group: "*", Version: "*", Kind: "App"}); err != nil || len(got) != step.routes {
+			t.Errorf("%+v: got %v, %v", step, got, err)
 		}
 	}
 }

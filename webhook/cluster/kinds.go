@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"path"
 	"reflect"
 	"slices"
@@ -12,10 +13,12 @@ import (
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/client-go/discovery"
 
+	"github.com/attestgate/attestgate/cache"
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/policy/api"
 )
@@ -39,11 +42,17 @@ type Resource struct {
 type Kinds struct {
 	client     discovery.DiscoveryInterface
 	refreshing sync.Mutex
-	readAt     time.Time
+	// asked remembers for a second that a miss has caused a refresh.
+	asked *cache.Cache[struct{}, struct{}]
 
 	mu        sync.RWMutex
 	resources []Resource // the core group first, and in a group the preferred version
+	failed    []schema.GroupVersion
 	changed   chan struct{}
+}
+
+func newKinds(client discovery.DiscoveryInterface) *Kinds {
+	return &Kinds{client: client, asked: cache.New[struct{}, struct{}](cache.Options{}), changed: make(chan struct{})}
 }
 
 // Changed returns a channel that is closed at the next change.
@@ -53,27 +62,31 @@ func (k *Kinds) Changed() <-chan struct{} {
 	return k.changed
 }
 
+// Unsure reports whether a group, which may hold wildcards, did not answer when it was last asked for its kinds.
+func (k *Kinds) Unsure(group string) bool {
+	k.mu.RLock()
+	defer k.mu.RUnlock()
+	return slices.ContainsFunc(k.failed, func(failed schema.GroupVersion) bool { return glob(group, failed.Group) })
+}
+
 func (k *Kinds) all() []Resource {
 	k.mu.RLock()
 	defer k.mu.RUnlock()
 	return k.resources
 }
 
-// Refresh asks the API server again. A group that does not answer keeps its resources.
+// Refresh asks the API server again. No resource is dropped on doubtful word, since that would
+// end its route: neither if its group does not answer, nor by an API server that is still loading its CRDs.
 func (k *Kinds) Refresh() error {
 	k.refreshing.Lock()
 	defer k.refreshing.Unlock()
-	return k.refresh()
-}
-
-func (k *Kinds) refresh() error {
-	k.readAt = time.Now()
+	starting := k.client.RESTClient().Get().AbsPath("/readyz").Do(context.Background()).Error()
 	_, lists, err := k.client.ServerGroupsAndResources()
 	failed, partial := discovery.GroupDiscoveryFailedErrorGroups(err)
 	if err != nil && !partial {
 		return err
 	}
-	resources := slices.DeleteFunc(slices.Clone(k.all()), func(r Resource) bool { return failed[r.GroupVersion()] == nil })
+	var resources []Resource
 	for _, list := range lists {
 		version, _ := schema.ParseGroupVersion(list.GroupVersion)
 		kinds := map[string]string{}
@@ -88,21 +101,27 @@ func (k *Kinds) refresh() error {
 			})
 		}
 	}
-	slices.SortFunc(resources, func(a, b Resource) int {
+	for _, r := range k.all() {
+		if apierrors.IsInternalError(starting) || failed[r.GroupVersion()] != nil {
+			resources = append(resources, r)
+		}
+	}
+	order := func(a, b Resource) int {
 		return cmp.Or(strings.Compare(a.Group, b.Group), strings.Compare(a.Resource, b.Resource),
 			strings.Compare(a.SubResource, b.SubResource), version.CompareKubeAwareVersionStrings(b.Version, a.Version))
-	})
+	}
+	slices.SortStableFunc(resources, order)
+	resources = slices.CompactFunc(resources, func(a, b Resource) bool { return order(a, b) == 0 })
 	for i, r := range resources {
 		resources[i].Preferred = i == 0 || resources[i-1].GroupResource() != r.GroupResource() || resources[i-1].SubResource != r.SubResource
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if !reflect.DeepEqual(resources, k.resources) {
-		if k.changed != nil {
-			close(k.changed)
-		}
+	if !reflect.DeepEqual(resources, k.resources) || len(failed) != len(k.failed) {
+		close(k.changed)
 		k.resources, k.changed = slices.Clone(resources), make(chan struct{})
 	}
+	k.failed = slices.Collect(maps.Keys(failed))
 	return nil
 }
 
@@ -116,22 +135,20 @@ func (k *Kinds) find(matches func(*Resource) bool) (Resource, bool) {
 				return resources[i], true
 			}
 		}
-		if asked || !k.refreshing.TryLock() {
+		if asked {
 			return Resource{}, false
 		}
-		done := make(chan struct{})
-		go func() {
-			defer close(done)
-			defer k.refreshing.Unlock()
-			if time.Since(k.readAt) > time.Second {
-				_ = k.refresh() // the kind is unknown either way
-			}
-		}()
-		select {
-		case <-done:
-		case <-time.After(time.Second):
-		}
+		k.askAgain()
 	}
+}
+
+func (k *Kinds) askAgain() {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_, _ = k.asked.Get(ctx, struct{}{}, func(context.Context) (cache.Entry[struct{}], error) {
+		_ = k.Refresh() // the kind is unknown either way
+		return cache.Entry[struct{}]{TTL: time.Second}, nil
+	})
 }
 
 // Find returns the resource that holds a kind. An empty apiVersion means the preferred one.

@@ -3,11 +3,14 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/fields"
@@ -17,80 +20,138 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
-
-	"github.com/attestgate/attestgate/policy"
 )
 
-// Source names what to watch: a resource, optionally in one namespace or by one name.
+const (
+	listPageSize = 500
+	// The pause between attempts doubles from soonest up to latest, or to latestIfRefused
+	// if the API server answers that the resource is forbidden or unknown.
+	soonest, latest, latestIfRefused = 250 * time.Millisecond, 3 * time.Second, 15 * time.Second
+)
+
+// Source names what to watch: a resource, optionally in one namespace, by one name or by a label selector.
 type Source struct {
-	Resource        schema.GroupVersionResource
-	Namespace, Name string
+	Resource                  schema.GroupVersionResource
+	Namespace, Name, Selector string
+}
+
+func (s Source) narrow(options metav1.ListOptions) metav1.ListOptions {
+	options.LabelSelector = s.Selector
+	if s.Name != "" {
+		options.FieldSelector = fields.OneTermEqualSelector("metadata.name", s.Name).String()
+	}
+	return options
 }
 
 // Mirror keeps a current value for each watched object. Unlike an informer, it does
 // not hold the objects. While the API server is away it keeps the last values.
 type Mirror[T any] struct {
-	keep    func(metav1.Object, T) T
+	keep func(metav1.Object, T) T
+	// changed is told of each change as a whole, and of a failed list. each is told of every object in it.
 	changed func()
-	tried   chan struct{}
-	onTried sync.Once
+	each    func(key types.NamespacedName, before, after T)
 
-	mu     sync.RWMutex
-	values map[types.NamespacedName]T // nil until the first list
-	err    error
+	tried   chan struct{}
+	listing atomic.Bool
+	restart atomic.Pointer[context.CancelFunc]
+
+	mu      sync.RWMutex
+	values  map[types.NamespacedName]T // nil until the first list
+	version string                     // the resourceVersion that values are as of
+	err     error
 }
 
 // Watch mirrors a source until ctx ends. keep gets each object, which it may take
 // over, and its previous value. changed, if not nil, is called after each change.
 func Watch[T any](ctx context.Context, c *Cluster, source Source, keep func(*unstructured.Unstructured, T) T, changed func()) *Mirror[T] {
 	client := c.Dynamic.Resource(source.Resource).Namespace(source.Namespace)
-	list, follow := client.List, client.Watch
-	if source.holdsPolicies() {
-		list, follow = noting(c, list), noting(c, follow)
-	}
-	return mirror(ctx, source, list, follow, changed, func(object metav1.Object, previous T) T {
-		return keep(object.(*unstructured.Unstructured), previous)
+	m := &Mirror[T]{changed: changed, tried: make(chan struct{})}
+	m.keep = func(object metav1.Object, previous T) T { return keep(object.(*unstructured.Unstructured), previous) }
+	go m.run(ctx, source, client.Watch, func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return client.List(ctx, options)
 	})
+	return m
 }
 
-// OnChange calls changed whenever an object of the source changes, until ctx ends. It fetches only metadata.
-func (c *Cluster) OnChange(ctx context.Context, source Source, changed func()) {
-	client := c.Metadata.Resource(source.Resource).Namespace(source.Namespace)
-	mirror(ctx, source, client.List, client.Watch, changed, func(metav1.Object, struct{}) struct{} { return struct{}{} })
-}
-
-func mirror[T any, L runtime.Object](ctx context.Context, source Source,
-	list func(context.Context, metav1.ListOptions) (L, error), follow func(context.Context, metav1.ListOptions) (watch.Interface, error),
-	changed func(), keep func(metav1.Object, T) T,
+// WatchMetadata is [Watch] for metadata, of which keep must not read annotations and managedFields. changed is
+// called, from one goroutine, once a value that differs is stored. An absent object's value is zero.
+// [Mirror.Wait] returns after the calls for the first list.
+func WatchMetadata[T comparable](ctx context.Context, c *Cluster, source Source,
+	keep func(*metav1.PartialObjectMetadata, T) T, changed func(key types.NamespacedName, before, after T),
 ) *Mirror[T] {
-	m := &Mirror[T]{keep: keep, changed: changed, tried: make(chan struct{})}
-	narrow := func(options metav1.ListOptions) metav1.ListOptions {
-		if source.Name != "" {
-			options.FieldSelector = fields.OneTermEqualSelector("metadata.name", source.Name).String()
-		}
-		return options
+	client := c.Metadata.Resource(source.Resource).Namespace(source.Namespace)
+	m := &Mirror[T]{tried: make(chan struct{})}
+	m.keep = func(object metav1.Object, previous T) T {
+		return keep(object.(*metav1.PartialObjectMetadata), previous)
 	}
+	m.each = func(key types.NamespacedName, before, after T) {
+		if before != after {
+			changed(key, before, after)
+		}
+	}
+	go m.run(ctx, source, client.Watch, func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		page, err := client.List(ctx, options)
+		for i := 0; err == nil && i < len(page.Items); i++ {
+			page.Items[i].ManagedFields, page.Items[i].Annotations = nil, nil // all pages are held at once
+		}
+		return page, err
+	})
+	return m
+}
+
+// OnChange calls changed whenever an object of the source changes, until ctx ends.
+func (c *Cluster) OnChange(ctx context.Context, source Source, changed func()) {
+	WatchMetadata(ctx, c, source, func(object *metav1.PartialObjectMetadata, _ string) string { return object.ResourceVersion },
+		func(types.NamespacedName, string, string) { changed() })
+}
+
+func (m *Mirror[T]) run(ctx context.Context, source Source, follow cache.WatchFuncWithContext, list cache.ListWithContextFunc) {
 	lister := listThenWatch{&cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			m.listing.Store(true)
+			defer m.listing.Store(false)
 			// Any version will not do: an API server's cache may lack a policy that was enforced before.
-			options.ResourceVersion = ""
-			objects, err := list(ctx, narrow(options))
-			if err != nil {
-				m.update(func() { m.err = fmt.Errorf("list %s: %w", source.Resource.GroupResource(), err) })
+			options.ResourceVersion, options.Limit = "", listPageSize
+			objects, err := list(ctx, source.narrow(options))
+			if err != nil && ctx.Err() == nil {
+				m.update(func() { m.err = fmt.Errorf("list %s: %w", source.Resource.GroupResource(), err) }, nil)
 			}
 			return objects, err
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			return follow(ctx, narrow(options))
+			return follow(ctx, source.narrow(options))
 		},
 	}}
-	// The default waits up to a minute.
-	backoff := &wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 0.5, Steps: 4, Cap: 3 * time.Second}
-	if source.holdsPolicies() {
-		backoff.Cap = policyRetry
+	for pause := soonest; ctx.Err() == nil; {
+		attempt, restart := context.WithCancel(ctx)
+		m.restart.Store(&restart)
+		// The backoff is for a refused connection or a 429. The default waits up to a minute.
+		options := cache.ReflectorOptions{Name: source.Resource.Resource, Backoff: &wait.Backoff{Duration: soonest, Factor: 2, Jitter: 0.5, Steps: 4, Cap: latest}}
+		err := cache.NewReflectorWithOptions(lister, nil, store[T]{m}, options).ListAndWatchWithContext(attempt)
+		if err != nil && pause == soonest && attempt.Err() == nil {
+			slog.Warn("cannot watch", "resource", source.Resource.GroupResource().String(), "error", err)
+		}
+		switch {
+		case err == nil:
+			pause = soonest
+		case apierrors.IsForbidden(err) || apierrors.IsNotFound(err):
+			pause = min(2*pause, latestIfRefused)
+		default:
+			pause = min(2*pause, latest)
+		}
+		select {
+		case <-attempt.Done():
+		case <-time.After(wait.Jitter(pause, 0.25)):
+		}
+		restart()
 	}
-	go cache.NewReflectorWithOptions(lister, nil, store[T]{m}, cache.ReflectorOptions{Name: source.Resource.Resource, Backoff: backoff}).RunWithContext(ctx)
-	return m
+}
+
+// relist gives up on the watch and lists again, unless a list is under way. Call it after [Mirror.Wait].
+func (m *Mirror[T]) relist() {
+	if !m.listing.Load() {
+		(*m.restart.Load())()
+	}
 }
 
 // listThenWatch turns off streamed lists, which cost a failed attempt on the clusters that lack them.
@@ -121,18 +182,39 @@ func (m *Mirror[T]) Get(namespace, name string) (value T, ok bool) {
 	return value, ok
 }
 
-// Values returns every value, in no order.
-func (m *Mirror[T]) Values() []T {
+// All returns a copy of every value, by name.
+func (m *Mirror[T]) All() map[types.NamespacedName]T {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return slices.AppendSeq(make([]T, 0, len(m.values)), maps.Values(m.values))
+	return maps.Clone(m.values)
 }
 
-func (m *Mirror[T]) update(change func()) {
+// Values returns every value, in no order.
+func (m *Mirror[T]) Values() []T {
+	values, _ := m.valuesAsOf()
+	return values
+}
+
+func (m *Mirror[T]) valuesAsOf() (values []T, version string) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return slices.AppendSeq(make([]T, 0, len(m.values)), maps.Values(m.values)), m.version
+}
+
+// update makes a change, and tells of it. before holds the earlier values of the objects that it touches.
+func (m *Mirror[T]) update(change func(), before map[types.NamespacedName]T) {
 	m.mu.Lock()
+	initial := m.values == nil && m.err == nil
 	change()
 	m.mu.Unlock()
-	m.onTried.Do(func() { close(m.tried) })
+	if m.each != nil {
+		for key, value := range before {
+			m.each(key, value, m.values[key])
+		}
+	}
+	if initial {
+		close(m.tried)
+	}
 	if m.changed != nil {
 		m.changed()
 	}
@@ -141,53 +223,38 @@ func (m *Mirror[T]) update(change func()) {
 // store is a Mirror's side toward its reflector, which calls it from one goroutine.
 type store[T any] struct{ *Mirror[T] }
 
-func keyOf(object any) types.NamespacedName {
-	return types.NamespacedName{Namespace: object.(metav1.Object).GetNamespace(), Name: object.(metav1.Object).GetName()}
+func identify(item any) (metav1.Object, types.NamespacedName) {
+	object := item.(metav1.Object)
+	return object, types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
 }
 
-func (s store[T]) Update(object any) error { return s.Add(object) }
-func (s store[T]) Resync() error           { return nil }
+func (s store[T]) Update(item any) error { return s.Add(item) }
+func (s store[T]) Resync() error         { return nil }
 
-func (s store[T]) Add(object any) error {
-	key := keyOf(object)
-	value := s.keep(object.(metav1.Object), s.values[key])
-	s.update(func() { s.values[key] = value })
+func (s store[T]) Add(item any) error {
+	object, key := identify(item)
+	version, before := object.GetResourceVersion(), s.values[key]
+	value := s.keep(object, before)
+	s.update(func() { s.values[key], s.version = value, version }, map[types.NamespacedName]T{key: before})
 	return nil
 }
 
-func (s store[T]) Delete(object any) error {
-	s.update(func() { delete(s.values, keyOf(object)) })
+func (s store[T]) Delete(item any) error {
+	object, key := identify(item)
+	s.update(func() {
+		delete(s.values, key)
+		s.version = object.GetResourceVersion()
+	}, map[types.NamespacedName]T{key: s.values[key]})
 	return nil
 }
 
-func (s store[T]) Replace(objects []any, _ string) error {
-	values := make(map[types.NamespacedName]T, len(objects))
-	for _, object := range objects {
-		key := keyOf(object)
-		values[key] = s.keep(object.(metav1.Object), s.values[key])
+func (s store[T]) Replace(items []any, version string) error {
+	values, before := make(map[types.NamespacedName]T, len(items)), map[types.NamespacedName]T{}
+	maps.Copy(before, s.values)
+	for _, item := range items {
+		object, key := identify(item)
+		before[key], values[key] = s.values[key], s.keep(object, s.values[key])
 	}
-	s.update(func() { s.values = values })
+	s.update(func() { s.values, s.version = values, version }, before)
 	return nil
-}
-
-// ToObject makes an engine's object, without managedFields, out of a client's, which it takes over.
-func ToObject(object *unstructured.Unstructured) policy.Object {
-	object.SetManagedFields(nil)
-	return toFloats(object.Object).(policy.Object)
-}
-
-func toFloats(node any) any {
-	switch node := node.(type) {
-	case int64:
-		return float64(node)
-	case map[string]any:
-		for key, value := range node {
-			node[key] = toFloats(value)
-		}
-	case []any:
-		for i, value := range node {
-			node[i] = toFloats(value)
-		}
-	}
-	return node
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -21,14 +22,14 @@ const (
 	// recentFor is how long a read of a Secret or a ServiceAccount is reused. Reading
 	// again by name needs only the verb get, where a watch would need list.
 	recentFor = 2 * time.Second
-	// outageGrace is how long the last read stands in while the API server cannot be reached.
+	// outageGrace is how long the last read of a login stands in while the API server cannot be reached.
 	outageGrace = 5 * time.Minute
-	// maxReads and maxReadBytes bound each of the two caches of reads.
-	maxReads     = 4096
-	maxReadBytes = 16 << 20
 )
 
-var namespaces = corev1.SchemeGroupVersion.WithResource("namespaces")
+var (
+	namespaces = corev1.SchemeGroupVersion.WithResource("namespaces")
+	readLimits = cache.Options{MaxEntries: 4096, MaxBytes: 16 << 20, LoadTimeout: 5 * time.Second}
+)
 
 type namespace struct {
 	object policy.Object
@@ -37,16 +38,6 @@ type namespace struct {
 
 func keepNamespace(object *unstructured.Unstructured, _ namespace) namespace {
 	return namespace{labels: object.GetLabels(), object: ToObject(object)}
-}
-
-// reads holds objects by their API path.
-type reads struct {
-	recent, last *cache.Cache[string, policy.Object]
-}
-
-func newReads() *reads {
-	limits := cache.Options{MaxEntries: maxReads, MaxBytes: maxReadBytes}
-	return &reads{cache.New[string, policy.Object](limits), cache.New[string, policy.Object](limits)}
 }
 
 type (
@@ -81,10 +72,10 @@ func (c *Cluster) Get(ctx context.Context, apiVersion, kind, namespace, name str
 		object, _, err := c.read(ctx, path)
 		return object, err
 	}
-	if object, ok := c.reads.recent.Peek(path); ok {
+	if object, ok := c.recent.Peek(path); ok {
 		return object, nil
 	}
-	object, err := c.reads.recent.Get(ctx, path, func(ctx context.Context) (cache.Entry[policy.Object], error) { return c.readOrLast(ctx, path) })
+	object, err := c.recent.Get(ctx, path, func(ctx context.Context) (cache.Entry[policy.Object], error) { return c.readOrLast(ctx, path) })
 	if err != nil && ctx.Err() != nil {
 		err = fmt.Errorf("GET %s: %w", path, errNoAnswer)
 	}
@@ -92,29 +83,33 @@ func (c *Cluster) Get(ctx context.Context, apiVersion, kind, namespace, name str
 }
 
 func (c *Cluster) readOrLast(ctx context.Context, path string) (cache.Entry[policy.Object], error) {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
 	object, size, err := c.read(ctx, path)
 	entry := cache.Entry[policy.Object]{Value: object, Size: int64(size), TTL: recentFor, RefreshAfter: recentFor / 2}
-	if refusal, ok := errors.AsType[*statusError](err); err != nil && (!ok || refusal.code >= http.StatusTooManyRequests) {
-		if entry.Value, ok = c.reads.last.Peek(path); ok {
-			return entry, nil
+	refusal, answered := errors.AsType[*apierrors.StatusError](err)
+	switch {
+	case err == nil && mayGoStale(object):
+		c.last.Put(path, cache.Entry[policy.Object]{Value: object, Size: entry.Size, TTL: outageGrace})
+	case err == nil, answered && refusal.Status().Code < http.StatusTooManyRequests:
+		c.last.Remove(path)
+	default:
+		if last, ok := c.last.Peek(path); ok {
+			entry.Value, err = last, nil
 		}
-		return entry, err
-	}
-	c.reads.last.Remove(path)
-	if err == nil {
-		_, err = c.reads.last.Get(ctx, path, func(context.Context) (cache.Entry[policy.Object], error) {
-			return cache.Entry[policy.Object]{Value: object, Size: entry.Size, TTL: outageGrace}, nil
-		})
 	}
 	return entry, err
+}
+
+// mayGoStale reports whether an object only says how to sign in to a registry. Any other
+// may hold a key that has since been withdrawn.
+func mayGoStale(object policy.Object) bool {
+	return object == nil || object["kind"] == "ServiceAccount" ||
+		object["type"] == string(corev1.SecretTypeDockerConfigJson) || object["type"] == string(corev1.SecretTypeDockercfg)
 }
 
 // read returns the object at an API path, or nil if there is none, and the size of its text.
 func (c *Cluster) read(ctx context.Context, path string) (policy.Object, int, error) {
 	body, err := c.callAPI(ctx, http.MethodGet, path, nil)
-	if refusal, ok := errors.AsType[*statusError](err); ok && refusal.code == http.StatusNotFound {
+	if apierrors.IsNotFound(err) {
 		return nil, 0, nil
 	}
 	if err != nil {

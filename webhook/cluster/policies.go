@@ -5,11 +5,12 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"maps"
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
+	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -24,15 +25,18 @@ import (
 
 // Policies follows the cluster's policies and exceptions, compiling each when it changes.
 type Policies struct {
-	policies   []*Mirror[Stored]
-	exceptions []*Mirror[storedException]
-	snapshot   atomic.Pointer[Snapshot]
+	// mirrors are those of ClusterPolicies, of Policies, and of each namespace's exceptions.
+	mirrors []*Mirror[Stored]
+	state   atomic.Pointer[state]
+	relists rate.Sometimes
 }
 
 // Snapshot is the policies at one moment. A policy that did not change is the same
 // *policy.Policy in the next one.
 type Snapshot struct {
 	Set *policy.Set
+	// Stamp names this moment to any replica's [Policies.Await]. It is DNS labels between slashes.
+	Stamp string
 	// Stale is closed when there is a newer snapshot.
 	Stale <-chan struct{}
 
@@ -50,33 +54,30 @@ type Stored struct {
 	// Ready is the condition in its status, if there is one.
 	Ready metav1.Condition
 
-	annotations map[string]string
-}
-
-type storedException struct {
-	exception *policy.Exception // nil if it does not compile, so that it excuses nothing
-	version   string
+	key types.NamespacedName
+	// revision changes with all that is compiled.
+	revision string
+	// exception is set in place of Policy. One that does not compile has neither, and excuses nothing.
+	exception *policy.Exception
 }
 
 // WatchPolicies loads the policies, and the exceptions in the given namespaces, of
 // which "*" means all. It returns once they are loaded, and follows them until ctx ends.
 func (c *Cluster) WatchPolicies(ctx context.Context, exceptionNamespaces []string) (*Policies, error) {
-	p := &Policies{}
-	poke, poked := newSignal()
-	var loads []func(context.Context) error
-	for _, source := range []Source{{Resource: api.ClusterPolicies}, {Resource: api.Policies}} {
-		mirror := Watch(ctx, c, source, keepPolicy, poke)
-		p.policies, loads = append(p.policies, mirror), append(loads, mirror.Wait)
-	}
+	sources := []Source{{Resource: api.ClusterPolicies}, {Resource: api.Policies}}
 	if slices.Contains(exceptionNamespaces, "*") {
 		exceptionNamespaces = []string{metav1.NamespaceAll}
 	}
 	for _, namespace := range exceptionNamespaces {
-		mirror := Watch(ctx, c, Source{Resource: api.PolicyExceptions, Namespace: namespace}, keepException, poke)
-		p.exceptions, loads = append(p.exceptions, mirror), append(loads, mirror.Wait)
+		sources = append(sources, Source{Resource: api.PolicyExceptions, Namespace: namespace})
 	}
-	for _, wait := range loads {
-		if err := wait(ctx); apierrors.IsNotFound(err) {
+	p := &Policies{relists: rate.Sometimes{Interval: time.Second}}
+	poke, poked := newSignal()
+	for _, source := range sources {
+		p.mirrors = append(p.mirrors, Watch(ctx, c, source, keepStored, poke))
+	}
+	for _, mirror := range p.mirrors {
+		if err := mirror.Wait(ctx); apierrors.IsNotFound(err) {
 			return nil, fmt.Errorf("%w: apply the CRDs in charts/attestgate/crds", err)
 		} else if err != nil {
 			return nil, err
@@ -97,53 +98,58 @@ func (c *Cluster) WatchPolicies(ctx context.Context, exceptionNamespaces []strin
 }
 
 // Current returns the latest snapshot.
-func (p *Policies) Current() *Snapshot { return p.snapshot.Load() }
+func (p *Policies) Current() *Snapshot { return p.state.Load().snapshot }
 
-// Stored returns the policies as last seen, ClusterPolicies first and by name. They may be newer than [Policies.Current].
-func (p *Policies) Stored() (stored []Stored) {
-	for _, mirror := range p.policies {
-		stored = append(stored, mirror.Values()...)
-	}
-	slices.SortFunc(stored, func(a, b Stored) int {
-		return cmp.Or(strings.Compare(a.Policy.Namespace, b.Policy.Namespace), strings.Compare(a.Policy.Name, b.Policy.Name))
-	})
-	return stored
-}
+// Stored returns the policies of [Policies.Current], ClusterPolicies first and by name, with their latest status.
+func (p *Policies) Stored() []Stored { return p.state.Load().stored }
 
 func (p *Policies) publish() {
+	next := &state{replaced: make(chan struct{})}
 	var policies []*policy.Policy
-	for _, stored := range p.Stored() {
-		policies = append(policies, stored.Policy)
-	}
 	var exceptions []*policy.Exception
-	for _, mirror := range p.exceptions {
-		for _, stored := range mirror.Values() {
-			if stored.exception != nil {
+	for _, mirror := range p.mirrors {
+		values, version := mirror.valuesAsOf()
+		slices.SortFunc(values, func(a, b Stored) int {
+			return cmp.Or(strings.Compare(a.key.Namespace, b.key.Namespace), strings.Compare(a.key.Name, b.key.Name))
+		})
+		next.positions = append(next.positions, positionOf(values, version))
+		for _, stored := range values {
+			if stored.Policy != nil {
+				policies, next.stored = append(policies, stored.Policy), append(next.stored, stored)
+			} else if stored.exception != nil {
 				exceptions = append(exceptions, stored.exception)
 			}
 		}
 	}
-	slices.SortFunc(exceptions, func(a, b *policy.Exception) int {
-		return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Name, b.Name))
-	})
-	old := p.Current()
-	if old != nil && slices.Equal(old.Set.Policies(), policies) && slices.Equal(old.exceptions, exceptions) {
+	old := p.state.Load()
+	if old != nil && slices.Equal(old.snapshot.Set.Policies(), policies) && slices.Equal(old.snapshot.exceptions, exceptions) {
+		next.snapshot = old.snapshot
+	} else {
+		stale := make(chan struct{})
+		next.snapshot = &Snapshot{Set: policy.NewSet(policies, exceptions), Stamp: next.stamp(), Stale: stale, stale: stale, exceptions: exceptions}
+	}
+	p.state.Store(next)
+	if old == nil {
 		return
 	}
-	stale := make(chan struct{})
-	p.snapshot.Store(&Snapshot{Set: policy.NewSet(policies, exceptions), Stale: stale, stale: stale, exceptions: exceptions})
-	if old != nil {
-		close(old.stale)
+	close(old.replaced)
+	if old.snapshot != next.snapshot {
+		close(old.snapshot.stale)
 	}
 }
 
-func keepPolicy(object *unstructured.Unstructured, stored Stored) Stored {
+func keepStored(object *unstructured.Unstructured, stored Stored) Stored {
 	annotations := object.GetAnnotations()
 	delete(annotations, corev1.LastAppliedConfigAnnotation)
-	if stored.UID != object.GetUID() || stored.Generation != object.GetGeneration() || !maps.Equal(stored.annotations, annotations) {
+	if revision := Fingerprint("%s %d %q", object.GetUID(), object.GetGeneration(), annotations); revision != stored.revision {
 		object.SetAnnotations(annotations)
-		stored = Stored{UID: object.GetUID(), Generation: object.GetGeneration(), annotations: annotations}
-		if stored.Policy, stored.Err = CompilePolicy(object.Object); stored.Err != nil {
+		stored = Stored{UID: object.GetUID(), Generation: object.GetGeneration(), revision: revision}
+		_, stored.key = identify(object)
+		if object.GetKind() == "PolicyException" {
+			if stored.exception, stored.Err = CompileException(object.Object); stored.Err != nil {
+				slog.Error("a stored exception does not compile, and excuses nothing", "exception", stored.key.String(), "error", stored.Err)
+			}
+		} else if stored.Policy, stored.Err = CompilePolicy(object.Object); stored.Err != nil {
 			slog.Error("a stored policy does not compile, and fails what it matches", "policy", stored.Policy.Key(), "error", stored.Err)
 		}
 	}
@@ -154,15 +160,4 @@ func keepPolicy(object *unstructured.Unstructured, stored Stored) Stored {
 	_ = runtime.DefaultUnstructuredConverter.FromUnstructured(written, &status) // an unreadable status is written again
 	stored.Ready = *cmp.Or(meta.FindStatusCondition(status.Conditions, "Ready"), &metav1.Condition{})
 	return stored
-}
-
-func keepException(object *unstructured.Unstructured, stored storedException) storedException {
-	if stored.version == object.GetResourceVersion() {
-		return stored
-	}
-	exception, err := CompileException(object.Object)
-	if err != nil {
-		slog.Error("a stored exception does not compile, and excuses nothing", "exception", keyOf(object).String(), "error", err)
-	}
-	return storedException{exception: exception, version: object.GetResourceVersion()}
 }

@@ -16,9 +16,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
-	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/policy/api"
 	"github.com/attestgate/attestgate/webhook"
+	"github.com/attestgate/attestgate/webhook/cluster"
 )
 
 // Name is that of both webhook configurations.
@@ -32,11 +32,11 @@ func Remove(ctx context.Context, c client.Client) error {
 		client.IgnoreNotFound(c.Delete(ctx, &admissionregistrationv1.ValidatingWebhookConfiguration{ObjectMeta: named})))
 }
 
-// configure writes the webhook configurations for a set, and returns their fingerprint.
-func (i *Installer) configure(ctx context.Context, set *policy.Set, bundle []byte) (revision string, err error) {
+// configure writes the webhook configurations for some policies, and returns their fingerprint.
+func (i *Installer) configure(ctx context.Context, snapshot *cluster.Snapshot, bundle []byte) (revision string, err error) {
 	hooks := map[webhook.Phase][]hook{}
 	for _, phase := range phases {
-		hooks[phase] = planner{Installer: i, phase: phase, match: i.Cluster.Kinds.Match}.plan(set)
+		hooks[phase] = planner{Installer: i, phase: phase, match: i.Cluster.Kinds.Match, stamp: snapshot.Stamp}.plan(snapshot.Set)
 	}
 	strict := cell{service: service{timeout: 10, fail: true}}
 	resources := []string{api.ClusterPolicies.Resource, api.Policies.Resource, api.PolicyExceptions.Resource}

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/time/rate"
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -24,8 +25,13 @@ import (
 	"github.com/attestgate/attestgate/webhook/cluster"
 )
 
-// resync is how often all is looked over when nothing says that it changed.
-const resync = 15 * time.Second
+const (
+	// resync is how often all is looked over when nothing says that it changed.
+	resync = 15 * time.Second
+	// Each change of the policies gives the webhooks new paths, and the API server opens new
+	// connections for those. So after planBurst of them, changes are taken up every planInterval.
+	planBurst, planInterval = 20, 500 * time.Millisecond
+)
 
 // Installer is the leader's part of the gate.
 type Installer struct {
@@ -47,6 +53,7 @@ type Installer struct {
 	// Check gives remarks on a policy, or says why it cannot do its work. It is asked at each resync.
 	Check func(context.Context, *policy.Policy) (remarks []string, err error)
 
+	pace    *rate.Limiter
 	planned *cluster.Snapshot
 	// reached is the revision of the configurations that the API server is known to route by.
 	reached string
@@ -54,6 +61,7 @@ type Installer struct {
 
 // Run keeps everything installed until ctx ends. It may then be called again.
 func (i *Installer) Run(ctx context.Context) error {
+	i.pace = rate.NewLimiter(rate.Every(planInterval), planBurst)
 	reconciler, err := controller.NewUnmanaged("install", controller.Options{
 		Reconciler:            reconcile.Func(i.reconcile),
 		Logger:                log.Log,
@@ -104,20 +112,20 @@ func (i *Installer) reconcile(ctx context.Context, _ reconcile.Request) (reconci
 		return reconcile.Result{}, fmt.Errorf("renew the certificates: %w", err)
 	}
 
-	snapshot := i.Policies.Current()
-	if snapshot != i.planned && i.namesUnknownKind(snapshot.Set) {
-		// Its CRD may have been applied a moment before it.
+	if i.Policies.Current() != i.planned {
+		if err := i.pace.Wait(ctx); err != nil {
+			return reconcile.Result{}, err
+		}
+		// A CRD may have been applied a moment before its policy.
+		latest := i.Policies.Current()
 		if err := i.Cluster.Kinds.Refresh(); err != nil {
 			return reconcile.Result{}, err
 		}
+		i.planned = latest
 	}
-	i.planned = snapshot
-	revision, err := i.configure(ctx, snapshot.Set, bundle)
+	snapshot := i.planned
+	revision, err := i.configure(ctx, snapshot, bundle)
 	if policies := snapshot.Set.Policies(); len(policies) > 0 && !i.AdmissionOnly {
-		if left := i.Cluster.CatchingUp(); err == nil && left > 0 {
-			// Ready must hold for whichever replica is called.
-			return reconcile.Result{RequeueAfter: left}, nil
-		}
 		if err == nil && revision != i.reached {
 			err = i.probe(ctx, policies[0], revision)
 		}
@@ -132,20 +140,4 @@ func (i *Installer) reconcile(ctx context.Context, _ reconcile.Request) (reconci
 		return reconcile.Result{}, err
 	}
 	return reconcile.Result{RequeueAfter: min(again, resync)}, nil
-}
-
-func (i *Installer) namesUnknownKind(set *policy.Set) bool {
-	known := map[[4]string]bool{}
-	for _, p := range set.Policies() {
-		for _, rule := range p.Rules {
-			for _, route := range rule.Routes() {
-				kind := kindOf(route)
-				if !known[kind] && len(i.Cluster.Kinds.Match(route)) == 0 {
-					return true
-				}
-				known[kind] = true
-			}
-		}
-	}
-	return false
 }

@@ -44,6 +44,7 @@ type planner struct {
 	*Installer
 	phase webhook.Phase
 	match func(policy.Route) []cluster.Resource
+	stamp string
 
 	needs map[target]map[string]cell
 }
@@ -201,7 +202,7 @@ func (p *planner) hooks() (hooks []hook) {
 		if parsed, err := metav1.LabelSelectorAsSelector(&metav1.LabelSelector{MatchExpressions: labels}); err == nil && !c.tooWide {
 			selector = parsed.String()
 		}
-		hooks = append(hooks, hook{cell: c, name: string(p.phase) + "-" + fingerprint(key), path: webhook.Path(p.phase, selector), rules: rulesFor(targets[key])})
+		hooks = append(hooks, hook{cell: c, name: string(p.phase) + "-" + fingerprint(key), path: webhook.Path(p.phase, selector, p.stamp), rules: rulesFor(targets[key])})
 	}
 	return hooks
 }

@@ -120,7 +120,7 @@ func describe(t *testing.T, phase webhook.Phase, specs ...string) (lines []strin
 				rule.Resources = append(rule.Resources, rule.APIVersions...)
 			}
 			lines = append(lines, fmt.Sprintf("%v %v %s fail=%v %ds conditions=%d live=%v", rule.Resources, rule.Operations, selector,
-				h.fail, h.timeout, len(h.conditions), h.path == webhook.Path(phase, webhook.UnknownSelector)))
+				h.fail, h.timeout, len(h.conditions), h.path == webhook.Path(phase, webhook.UnknownSelector, "")))
 		}
 	}
 	slices.Sort(lines)

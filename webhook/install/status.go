@@ -66,6 +66,7 @@ func (i *Installer) writeStatuses(ctx context.Context, snapshot *cluster.Snapsho
 	for _, p := range snapshot.Set.Policies() {
 		routed[p] = true
 	}
+	start := time.Now()
 	for _, stored := range i.Policies.Stored() {
 		if !routed[stored.Policy] {
 			continue
@@ -82,7 +83,7 @@ func (i *Installer) writeStatuses(ctx context.Context, snapshot *cluster.Snapsho
 			err = i.patchStatus(ctx, stored.Policy, patch, metav1.PatchOptions{FieldManager: cluster.FieldManager})
 		}
 		errs = errors.Join(errs, client.IgnoreNotFound(err))
-		if i.Policies.Current() != snapshot {
+		if i.Policies.Current() != snapshot && time.Since(start) > planInterval {
 			break // routing the newer policies comes first, and the rest follows it
 		}
 	}

@@ -139,6 +139,7 @@ func (g *gate) addWebhookServer(ctx context.Context, listener net.Listener) erro
 	admissions, err := g.traced(ctx, &webhook.Handler{
 		Engine:   g.engine,
 		Policies: func() *policy.Set { return g.policies.Current().Set },
+		Await:    g.policies.Await,
 		Prepare:  g.cluster.Prepare,
 		Commit:   g.background.commit,
 		Observe:  g.background.observe,
