@@ -92,9 +92,10 @@ func (a *applyCommand) write(cmd *cobra.Command, all *applied) (err error) {
 		summary = results
 		err = a.writeText(results, all, colours)
 	}
-	total := all.summary
+	// Where both streams go to one place, the summary must not land inside the data.
+	total, flushErr := all.summary, stdout.Flush()
 	fmt.Fprintf(summary, "pass: %d, fail: %d, warn: %d, error: %d, skip: %d\n", total.Pass, total.Fail, total.Warn, total.Error, total.Skip)
-	if err = cmp.Or(err, stdout.Flush()); total == (wgpolicy.Summary{}) && len(all.outcomes) > 0 {
+	if err = cmp.Or(err, flushErr, stdout.Flush()); total == (wgpolicy.Summary{}) && len(all.outcomes) > 0 {
 		fmt.Fprintln(cmd.ErrOrStderr(), "Warning: no rule selects any of the resources")
 	}
 	return err

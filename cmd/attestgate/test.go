@@ -78,7 +78,7 @@ func (t *testCommand) run(cmd *cobra.Command, args []string) error {
 	if t.format == "" {
 		t.writeText(out, reports, newPalette(cmd.OutOrStdout(), t.plain))
 	} else {
-		err = t.writeFormatted(out, reports)
+		err = cmp.Or(t.writeFormatted(out, reports), out.Flush())
 		for _, report := range reports {
 			if report.Err != nil {
 				fmt.Fprint(cmd.ErrOrStderr(), indented("Error: ", report.Err.Error()))
