@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 	lru "github.com/hashicorp/golang-lru/v2"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
@@ -131,9 +131,7 @@ func (t trust) compileSet(p *Policy, written api.AttestorSet) (*attestorSet, err
 func (t trust) compileAttestor(p *Policy, w api.Attestor) (_ *attestor, err error) {
 	// t is a copy, and so are its annotations once an entry adds to them.
 	if t.Repository = cmp.Or(w.Repository, t.Repository); len(w.Annotations) > 0 {
-		inherited := t.Annotations
-		t.Annotations = maps.Clone(w.Annotations)
-		maps.Insert(t.Annotations, maps.All(inherited))
+		t.Annotations = labels.Merge(t.Annotations, w.Annotations)
 	}
 	a := &attestor{repository: t.Repository, spec: verify.AuthoritySpec{Annotations: t.Annotations, SignatureAlgorithm: w.SignatureAlgorithm}}
 	var kinds []string

@@ -66,3 +66,34 @@ func TestG21_AStalledNameServerEndsWithTheRequest(t *testing.T) {
 		t.Errorf("answered after %v", time.Since(start))
 	}
 }
+
+// Both sides come from the request, so each rule would take minutes.
+func TestG23_PairingTwoLargeInputsEnds(t *testing.T) {
+	var patterns, names, containers []any
+	for i := range 50_000 {
+		patterns, names = append(patterns, fmt.Sprint("a", i, strings.Repeat("*", 200))), append(names, fmt.Sprint("b", i))
+		containers = append(containers, policy.Object{"name": names[i]})
+	}
+	request := policy.NewRequest(edited(podOf(t, "a"), "spec", policy.Object{
+		"patterns": patterns, "names": names, "containers": containers,
+		"pattern": "*" + strings.Repeat("a", 300_000) + "b", "text": strings.Repeat("a", 600_000),
+	}))
+	rules := []string{
+		denyIf("{{ request.object.spec.names }}", "AnyIn", "'{{ request.object.spec.patterns }}'"),
+		denyIf("{{ request.object.spec.text }}", "Equals", "'{{ request.object.spec.pattern }}'"),
+		"validate: {pattern: {spec: {text: '{{ request.object.spec.pattern }}'}}}",
+		"mutate: {foreach: [{list: request.object.spec.names, patchStrategicMerge: {spec: {containers: [{(name): '{{ element }}', tty: true}]}}}]}",
+	}
+	decide(&policy.Engine{}, ruleSet(t, rules[0]), request).expectRefused(t, "too costly")
+
+	// Past the deadline costly rules stop at once, and cheap ones still give their verdict.
+	late, cancel := context.WithCancel(t.Context())
+	cancel()
+	for _, rule := range rules {
+		engine, set := &policy.Engine{}, ruleSet(t, rule)
+		_, results := engine.Mutate(late, set, request)
+		decision{results: append(results, engine.Validate(late, set, request)...)}.expectRefused(t, "did not finish in time")
+	}
+	cheap := ruleSet(t, "validate: {foreach: [{list: request.object.spec.containers, pattern: {image: good}}]}", "spec.failurePolicy=Ignore")
+	decision{results: (&policy.Engine{}).Validate(late, cheap, policy.NewRequest(podOf(t, "a")))}.expectRefused(t, "fail")
+}

@@ -115,7 +115,7 @@ func (c *compiler) addRule(source any, origin string, path *field.Path) {
 		}
 	}
 	c.policy.Rules = append(c.policy.Rules, rule)
-	c.variables = variableUse{}
+	c.variables = newVariableUse()
 	c.selection(rule, path)
 	rule.context = c.context(spec.Context, path.Child("context"))
 	rule.preconditions = c.conditions(spec.Preconditions, path.Child("preconditions"))

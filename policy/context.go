@@ -39,7 +39,7 @@ func (c *compiler) context(written []api.ContextEntry, path *field.Path) (entrie
 	}
 	for i, w := range written {
 		at := path.Index(i)
-		entry := &contextEntry{path: splitName(w.Name)}
+		entry, origin := &contextEntry{path: splitName(w.Name)}, template.FromCluster
 		if w.Name == "" {
 			c.errs = append(c.errs, field.Required(at.Child("name"), ""))
 		} else if slices.Contains(builtInVariables, entry.path[0]) || loopVariable.MatchString(w.Name) {
@@ -48,17 +48,22 @@ func (c *compiler) context(written []api.ContextEntry, path *field.Path) (entrie
 		switch c.oneOf(at, given{"variable", w.Variable != nil}, given{"configMap", w.ConfigMap != nil}, given{"apiCall", w.APICall != nil},
 			given{"imageRegistry", w.ImageRegistry != nil}, given{"globalReference", w.GlobalReference != nil}) {
 		case "variable":
-			entry.computed = true
+			entry.computed, origin = true, c.variableOrigin(w.Variable)
 			entry.load, entry.authored = c.variableEntry(w.Variable, at.Child("variable"))
 		case "configMap":
 			entry.load, entry.authored = c.configMapEntry(w.ConfigMap, at.Child("configMap")), true
+			origin = template.FromAuthor
 		case "apiCall":
 			entry.load = c.callEntry(w.APICall, at.Child("apiCall"))
 		case "imageRegistry":
 			entry.load = c.imageEntryData(w.ImageRegistry, at.Child("imageRegistry"))
 		case "globalReference":
-			entry.load = c.globalEntry(w.GlobalReference, at.Child("globalReference"))
+			entry.load, origin = c.globalEntry(w.GlobalReference, at.Child("globalReference")), template.FromAuthor
 		}
+		if len(entry.path) > 1 { // the variable keeps its other fields
+			origin |= c.variables.origins[entry.path[0]]
+		}
+		c.variables.origins[entry.path[0]] = origin
 		// A ConfigMap and a global entry are shared between requests.
 		if w.ConfigMap == nil && w.GlobalReference == nil {
 			entry.load = entry.load.measured()
@@ -112,6 +117,19 @@ func (c *compiler) variableEntry(w *api.Variable, path *field.Path) (_ loader, a
 		}
 		return value, err
 	}, authored
+}
+
+func (c *compiler) variableOrigin(w *api.Variable) template.Origin {
+	written := tree.Map(c.tree(w, nil))
+	origin := c.origin(written["value"]) | c.origin(written["default"])
+	if w.JMESPath == "" {
+		return origin
+	}
+	computed := c.origin("{{ " + w.JMESPath + " }}")
+	if w.Value != nil { // the names in it are the value's fields
+		computed &= template.Wildcard
+	}
+	return origin | computed
 }
 
 func (c *compiler) fallback(raw *apiextensionsv1.JSON, path *field.Path) *template.Value {

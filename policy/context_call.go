@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/attestgate/attestgate/policy/api"
+	"github.com/attestgate/attestgate/policy/internal/template"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
@@ -97,7 +98,7 @@ func (c *compiler) call(w *api.APICall, path *field.Path) late[Call] {
 
 // escapeInURL keeps a value from starting a query, adding a parameter or
 // leaving its place in a host or a path. A value that starts the URL is taken as it is.
-func escapeInURL(before, value string) (string, error) {
+func escapeInURL(before, value string, _ template.Origin) (string, error) {
 	switch {
 	case before == "":
 		return value, nil

@@ -2,7 +2,6 @@ package policy
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"gomodules.xyz/jsonpatch/v2"
@@ -63,7 +62,12 @@ func (e *Engine) Intents(ctx context.Context, set *Set, request *Request) []Resu
 }
 
 // Selects reports whether a rule's match and exclude select the request.
-func (e *Engine) Selects(ctx context.Context, rule *Rule, request *Request) (bool, error) {
+func (e *Engine) Selects(ctx context.Context, rule *Rule, request *Request) (_ bool, err error) {
+	defer func() {
+		if fault := recover(); fault != nil {
+			err = faultOf(fault)
+		}
+	}()
 	return e.begin(ctx, &Set{}, request).selects(rule)
 }
 
@@ -103,9 +107,10 @@ func (ev *evaluation) run(ruleType RuleType, results []Result) []Result {
 // exceptions and preconditions. It runs then if they all let the request through.
 func (ev *evaluation) apply(rule *Rule, then body) (s *scope, out outcome) {
 	s = &ev.root
+	ev.meter.NextRule()
 	defer func() {
 		if fault := recover(); fault != nil {
-			out = errored(fmt.Errorf("the rule could not be evaluated: %v", fault))
+			out = errored(faultOf(fault))
 		}
 	}()
 	if !ev.admits(rule) {
@@ -163,6 +168,9 @@ func (ev *evaluation) selects(rule *Rule) (bool, error) {
 	}
 	if sent, is := ev.request.SentResource, ev.request.Resource; !sent.Empty() && sent.Group == is.Group && !rule.match.NamesVersion(is.Version) {
 		return false, nil // it was converted for another rule, and this one sees it as it was sent
+	}
+	if ev.vital && !rule.match.NamesKind(&ev.target) {
+		return false, nil // it was sent for another rule
 	}
 	selected, matchErr := rule.match.Selects(&ev.target, match.Defaults{Operations: rule.operations, UnknownUser: true})
 	if !selected && matchErr == nil {

@@ -37,19 +37,6 @@ func TestValidateResultsAndMessages(t *testing.T) {
 	}
 }
 
-func TestAWildcardFromTheRequestIsOnNoAllowList(t *testing.T) {
-	request := policy.NewRequest(edited(edited(podOf(t, "a"), "spec.verbs", []any{"*"}), "spec.prefix", "ge"))
-	for key, want := range map[string]string{
-		"{{ request.object.spec.verbs[*] }}":                "fail",
-		"{{ request.object.spec.verbs[?@ != ''] || '' }}":   "fail",
-		"{{ request.object.spec.prefix }}*":                 "pass",
-		"{{ join('', [request.object.spec.prefix, '*']) }}": "pass",
-	} {
-		decide(&policy.Engine{}, ruleSet(t, denyIf(key, "AnyNotIn", "[get, list]")), request).expect(t, want)
-	}
-	decide(&policy.Engine{}, ruleSet(t, denyIf("{{ request.object.spec.verbs }}", "AnyIn", "[delete]")), request).expectRefused(t)
-}
-
 func TestPodRulesCoverControllers(t *testing.T) {
 	for _, rule := range []string{
 		"validate: {pattern: {spec: {containers: [{image: good}]}}}",

@@ -3,7 +3,6 @@ package policy
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -12,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/attestgate/attestgate/policy/internal/match"
+	"github.com/attestgate/attestgate/policy/internal/meter"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
@@ -25,17 +25,19 @@ const maxProducedBytes = 64 << 20
 // evaluation is the state of one call to the Engine. It looks up each thing at most once.
 type evaluation struct {
 	ctx     context.Context
+	meter   meter.Meter
 	engine  *Engine
 	set     *Set
 	request *Request
 	// object is the request's, as mutated so far. In a DELETE it is the old object.
 	object Object
 	target match.Target
+	vital  bool
 	root   scope
 	now    time.Time
 	// steps and produced are what has been spent of maxSteps and maxProducedBytes.
 	steps, produced int
-	// denials, if set, counts each deny that holds by the values it held for. A foreach then goes on after a failure.
+	// denials, if set, counts failures by what failed. A foreach then goes on after one.
 	denials map[string]int
 
 	old       memo[Object]
@@ -62,7 +64,7 @@ func (m *memo[T]) get(load func() (T, error)) (T, error) {
 }
 
 func (e *Engine) begin(ctx context.Context, set *Set, request *Request) *evaluation {
-	ev := &evaluation{ctx: ctx, engine: e, set: set, request: request}
+	ev := &evaluation{ctx: ctx, meter: meter.Meter{Context: ctx}, engine: e, set: set, request: request}
 	ev.root.evaluation = ev
 	object := request.Object
 	if object == nil {
@@ -71,12 +73,17 @@ func (e *Engine) begin(ctx context.Context, set *Set, request *Request) *evaluat
 	}
 	ev.target = match.Target{
 		Kind: request.Kind, ParentKind: request.ParentKind, SubResource: request.SubResource,
-		Operation: string(request.Operation), Namespace: request.Namespace, Lookups: ev,
+		Operation: string(request.Operation), Namespace: request.Namespace, Lookups: ev, Meter: &ev.meter,
 		Name: cmp.Or(request.Name, tree.String(object, "metadata", "name"), tree.String(object, "metadata", "generateName")),
 	}
 	if request.Source == Admission || request.User.Username != "" || len(request.User.Groups) > 0 || ev.hasOfflineRoles() {
 		ev.target.User = &request.User
 	}
+	kind := request.Kind
+	if request.SubResource != "" {
+		kind = request.ParentKind
+	}
+	ev.vital = request.Source != Offline && Vital(kind.Group, kind.Kind, request.SubResource)
 	ev.setObject(object)
 	return ev
 }
@@ -110,10 +117,7 @@ func (ev *evaluation) step() error {
 	if ev.steps++; ev.steps > maxSteps {
 		return fmt.Errorf("the rules loop over more than %d elements", maxSteps)
 	}
-	if ev.ctx.Err() != nil {
-		return errors.New("the rules did not finish in time")
-	}
-	return nil
+	return ev.meter.Note(8 * meter.Item)
 }
 
 // produce accounts for a patch or a generated object.
@@ -124,8 +128,16 @@ func (ev *evaluation) produce(size int) error {
 	return nil
 }
 
-// Context serves expr.Env.
-func (ev *evaluation) Context() context.Context { return ev.ctx }
+// Meter serves expr.Env.
+func (ev *evaluation) Meter() *meter.Meter { return &ev.meter }
+
+// faultOf words a recovered panic, which is also how the meter stops a rule.
+func faultOf(recovered any) error {
+	if stop, stopped := recovered.(meter.Stop); stopped {
+		return stop
+	}
+	return fmt.Errorf("the rule could not be evaluated: %v", recovered)
+}
 
 func (ev *evaluation) oldObject() (Object, error) {
 	if ev.request.OldObject == nil {

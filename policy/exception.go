@@ -29,7 +29,8 @@ type Exception struct {
 // CompileException checks a PolicyException. Its error names each faulty field.
 func CompileException(written *api.PolicyException) (*Exception, error) {
 	spec, path := &written.Spec, field.NewPath("spec")
-	c := &compiler{variables: variableUse{anyName: true}}
+	c := &compiler{variables: newVariableUse()}
+	c.variables.anyName = true
 	e := &Exception{
 		Namespace: written.Namespace, Name: written.Name, rules: map[string][]string{},
 		background: ptr.Deref(spec.Background, true), podSecurity: spec.PodSecurity,
@@ -47,7 +48,7 @@ func CompileException(written *api.PolicyException) (*Exception, error) {
 		e.rules[named.PolicyName] = append(e.rules[named.PolicyName], named.RuleNames...)
 	}
 	if spec.Conditions != nil {
-		e.conditions = c.conditionTree(c.tree(spec.Conditions, path), path.Child("conditions"))
+		e.conditions = c.conditionTree(c.tree(spec.Conditions, path), path.Child("conditions"), admits)
 		e.managedFields = c.variables.managedFields
 	}
 	for i, exclusion := range spec.PodSecurity {

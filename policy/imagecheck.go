@@ -64,9 +64,10 @@ type imageCheck struct {
 func (c *imageCheck) run() {
 	defer func() {
 		if fault := recover(); fault != nil {
-			c.finding = couldNotCheck(fmt.Errorf("%v", fault))
+			c.finding = couldNotCheck(faultOf(fault))
 		}
 	}()
+	c.batch.meter.NextRule()
 	c.image, c.finding, c.recheck = c.ref.image, finding{}, false
 	if c.ref.err != nil {
 		c.finding = couldNotCheck(c.ref.err)

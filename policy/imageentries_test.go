@@ -126,3 +126,16 @@ func TestG31_OnlyEntriesThatAskForItPin(t *testing.T) {
 		t.Errorf("got %s", asJSON(d.object))
 	}
 }
+
+func TestG9_AnAttestorsOwnAnnotationCounts(t *testing.T) {
+	r := newImageRig(t)
+	set := r.gate("annotations: {env: test, team: a}, attestors: [{entries: [{annotations: {env: prod}, " + keyEntry(r.signer)[1:] + "]}]")
+	for name, refused := range map[string]bool{"prod-a": false, "test-a": true, "prod-b": true} {
+		env, team, _ := strings.Cut(name, "-")
+		image := r.PushImage(name + ":v1")
+		r.Sign(image, r.signer, verifytest.Legacy, map[string]string{"env": env, "team": team})
+		if d := r.create(set, image.String()); d.refused() != refused {
+			t.Errorf("%s: refused is %t: %s", name, d.refused(), d)
+		}
+	}
+}

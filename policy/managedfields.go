@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
@@ -9,12 +8,6 @@ import (
 )
 
 const managedFields = "managedFields"
-
-var (
-	// celObjectRead finds a use of an object, the fields selected from it, and the bracket that makes the last one a method.
-	celObjectRead = regexp.MustCompile(`\b(?:object|oldObject)\b((?:\s*\.\??\s*\w+)*)(\s*\()?`)
-	celField      = regexp.MustCompile(`\w+`)
-)
 
 // ReadsManagedFields reports whether a rule or an exception may look at metadata.managedFields,
 // by name or by reading something that holds them. If not, a caller can leave that half of an
@@ -33,15 +26,5 @@ func expressionReadsManagedFields(e *template.Expression) bool {
 			return true
 		}
 		return path[0] == "request" && (len(path) == 1 || (path[1] == "object" || path[1] == "oldObject") && reachesManagedFields(path[2:]))
-	})
-}
-
-func celReadsManagedFields(source string) bool {
-	return slices.ContainsFunc(celObjectRead.FindAllStringSubmatch(source, -1), func(read []string) bool {
-		path := celField.FindAllString(read[1], -1)
-		if read[2] != "" && len(path) > 0 {
-			path = path[:len(path)-1]
-		}
-		return reachesManagedFields(path)
 	})
 }

@@ -102,6 +102,8 @@ type Rule struct {
 	// aboutState is set if a failure says something about the object, not about the request.
 	aboutState    bool
 	allowExisting bool
+	// opaqueReads are the fields that CEL judges. It cannot say whether a change to one adds a violation.
+	opaqueReads [][]string
 
 	// An image rule has images; every other rule has a body.
 	body   body

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/attestgate/attestgate/policy/api"
 	"github.com/attestgate/attestgate/policy/internal/match"
 )
 
@@ -24,6 +25,18 @@ type Route struct {
 	NamespaceSelector *metav1.LabelSelector
 	// Resource narrows Kind by its plural. Only Kubernetes' own policy kinds set it.
 	Resource string
+}
+
+// Vital reports whether the cluster needs a kind, or its subresource, in order to run the gate.
+// In a cluster, a rule covers such a kind only by name and never through a wildcard.
+func Vital(group, kind, subResource string) bool {
+	switch group {
+	case "":
+		return kind == "Node" || kind == "Event" || subResource == "token"
+	case "coordination.k8s.io", "events.k8s.io", "apiregistration.k8s.io", "authentication.k8s.io", "authorization.k8s.io", "wgpolicyk8s.io", api.Group:
+		return true
+	}
+	return false
 }
 
 var anyKind = []match.Kind{{Group: "*", Version: "*", Kind: "*"}}

@@ -3,9 +3,9 @@ package policy
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"net/http"
 	"path"
+	"slices"
 
 	v1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -39,7 +39,7 @@ func (c *compiler) celGuard(conditions []v1.MatchCondition, path *field.Path) gu
 
 func (c *compiler) celProgram(spec cel.Spec, path *field.Path) *cel.Program {
 	program, err := cel.Compile(spec)
-	c.policy.managedFields = c.policy.managedFields || celReadsManagedFields(fmt.Sprint(spec))
+	c.policy.managedFields = c.policy.managedFields || slices.ContainsFunc(spec.ObjectPaths(), reachesManagedFields)
 	if c.check(path, err) && (len(c.policy.Rules) == 0 || !c.policy.Rules[len(c.policy.Rules)-1].derived()) {
 		for _, warning := range program.Warnings {
 			c.policy.Warnings = append(c.policy.Warnings, path.String()+": "+warning)
@@ -60,11 +60,13 @@ func (c *compiler) celRule(rule *Rule, path *field.Path) body {
 		c.policy.Warnings = append(c.policy.Warnings, path.Child("generate").String()+": no ValidatingAdmissionPolicy is generated; the gate runs the rule itself")
 	}
 	message, _ := template.Parse(rule.Spec.Validate.Message) // validateRule has reported its faults
+	program := cel.Spec{
+		ParamKind: spec.ParamKind, Variables: spec.Variables, MatchConditions: rule.Spec.CELPreconditions,
+		Validations: spec.Expressions, AuditAnnotations: spec.AuditAnnotations,
+	}
+	rule.opaqueReads = program.ObjectPaths()
 	return celValidation{
-		program: c.celProgram(cel.Spec{
-			ParamKind: spec.ParamKind, Variables: spec.Variables, MatchConditions: rule.Spec.CELPreconditions,
-			Validations: spec.Expressions, AuditAnnotations: spec.AuditAnnotations,
-		}, path),
+		program: c.celProgram(program, path),
 		params:  c.celParams(spec.ParamKind, spec.ParamRef, path.Child("paramRef")),
 		message: message,
 	}.run

@@ -14,6 +14,7 @@ import (
 	"github.com/attestgate/attestgate/policy/internal/cond"
 	"github.com/attestgate/attestgate/policy/internal/glob"
 	"github.com/attestgate/attestgate/policy/internal/match"
+	"github.com/attestgate/attestgate/policy/internal/template"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
@@ -33,6 +34,7 @@ type objectQuery struct {
 func (c *compiler) mutateExisting(rule *Rule, path *field.Path) body {
 	m := rule.Spec.Mutate
 	c.variables.defined = append(c.variables.defined, "target")
+	c.variables.origins["target"] = template.FromCluster
 	targets := make([]target, len(m.Targets))
 	for i, t := range m.Targets {
 		at := path.Child("targets").Index(i)

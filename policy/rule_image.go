@@ -124,7 +124,7 @@ func (c *compiler) imageEntry(w *api.ImageVerification, path *field.Path) *image
 		if len(e.attestations) == 0 {
 			c.forbid(path.Child("validate"), "has no attestation to read")
 		}
-		e.deny = c.conditionTree(c.decode(v.Deny.Conditions, path), path.Child("validate", "deny", "conditions"))
+		e.deny = c.conditionTree(c.decode(v.Deny.Conditions, path), path.Child("validate", "deny", "conditions"), restricts)
 		e.denyMessage = c.text(v.Message, path.Child("validate", "message"))
 	}
 	e.fields = c.predicateFields(e)
@@ -163,7 +163,7 @@ func (c *compiler) attestation(w api.Attestation, signers trust, path *field.Pat
 	c.variables.anyName = true
 	for i, conditions := range w.Conditions {
 		at := path.Child("conditions").Index(i)
-		a.conditions = append(a.conditions, c.conditionTree(c.tree(conditions, at), at))
+		a.conditions = append(a.conditions, c.conditionTree(c.tree(conditions, at), at, admits))
 	}
 	c.variables.anyName = false
 	return a

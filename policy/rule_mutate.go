@@ -95,7 +95,7 @@ func (c *compiler) mutation(written api.Patch, loops []api.ForEachMutation, path
 		if s.produced%checkEveryBytes < p.size && !tree.Fits(object, maxObjectBytes) {
 			return nil, errObjectTooLarge
 		}
-		return p.apply(object)
+		return p.apply(&s.meter, object)
 	}
 }
 

@@ -1,11 +1,9 @@
 package policy
 
 import (
-	"errors"
 	"fmt"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -13,7 +11,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/attestgate/attestgate/policy/api"
-	"github.com/attestgate/attestgate/policy/internal/cond"
 	"github.com/attestgate/attestgate/policy/internal/pattern"
 	"github.com/attestgate/attestgate/policy/internal/template"
 	"github.com/attestgate/attestgate/policy/internal/tree"
@@ -76,9 +73,9 @@ func (c *compiler) validation(form string, v api.ForEachValidation, loops []api.
 	}
 	switch form {
 	case "pattern":
-		return w.matchOne(lateTree(c, one, at, pattern.Compile))
+		return w.matchOne(lateTree(c, one, at, pattern.Compile), at)
 	case "anyPattern":
-		return w.matchAny(lateTree(c, alternatives, at, compileAlternatives))
+		return w.matchAny(lateTree(c, alternatives, at, compileAlternatives), at)
 	case "deny":
 		return c.deny(v.Deny, w, at)
 	case "foreach":
@@ -87,88 +84,10 @@ func (c *compiler) validation(form string, v api.ForEachValidation, loops []api.
 	return nil
 }
 
-func compileAlternatives(node any) (patterns []pattern.Pattern, err error) {
-	for _, item := range tree.List(node) {
-		compiled, err := pattern.Compile(item)
-		if err != nil {
-			return nil, err
-		}
-		patterns = append(patterns, compiled)
-	}
-	if len(patterns) == 0 {
-		return nil, errors.New("must be a list of patterns")
-	}
-	return patterns, nil
-}
-
 // wording builds a rule's messages, which happens only on failure.
 type wording struct {
 	rule    string
 	message *template.Text
-}
-
-func (w wording) lead(s *scope) string {
-	message := w.message.Lenient(s)
-	switch {
-	case message == "":
-		return "validation error: "
-	case strings.HasSuffix(message, "."):
-		return "validation error: " + message + " "
-	}
-	return "validation error: " + message + ". "
-}
-
-func (w wording) matchOne(compiled late[pattern.Pattern]) body {
-	return func(s *scope) outcome {
-		if s.request.Object == nil {
-			return outcome{}
-		}
-		p, err := compiled(s)
-		if err != nil {
-			return errored(err)
-		}
-		m := p.Match(s.currentSubject())
-		switch {
-		case m == nil:
-			return outcome{status: Pass}
-		case m.Skipped:
-			return outcome{status: Skip, message: "conditional anchor mismatch at path " + m.Path()}
-		}
-		path := m.Path()
-		return outcome{Fail, w.lead(s) + "rule " + w.rule + " failed at path " + path, s.located(path, m.Found)}
-	}
-}
-
-func (w wording) matchAny(compiled late[[]pattern.Pattern]) body {
-	return func(s *scope) outcome {
-		if s.request.Object == nil {
-			return outcome{}
-		}
-		patterns, err := compiled(s)
-		if err != nil {
-			return errored(err)
-		}
-		mismatches := make([]*pattern.Mismatch, 0, 4)
-		for _, p := range patterns {
-			m := p.Match(s.currentSubject())
-			if m == nil {
-				return outcome{status: Pass}
-			}
-			mismatches = append(mismatches, m)
-		}
-		out := outcome{status: Skip, message: "conditional anchor mismatch"}
-		for i, m := range mismatches {
-			if m.Skipped {
-				continue
-			}
-			path := m.Path()
-			if out.status == Skip {
-				out = outcome{Fail, strings.TrimSuffix(w.lead(s), " "), s.located(path, m.Found)}
-			}
-			out.message += " rule " + w.rule + "[" + strconv.Itoa(i) + "] failed at path " + path
-		}
-		return out
-	}
 }
 
 // located says where a rule failed. Finding a foreach element in its object takes a search, so only the command line does it.
@@ -179,101 +98,4 @@ func (s *scope) located(path string, found any) *Details {
 		}
 	}
 	return &Details{Path: path, Found: found}
-}
-
-func (c *compiler) deny(deny *api.Deny, w wording, path *field.Path) body {
-	conditions := c.conditionTree(c.decode(deny.Conditions, path), path.Child("conditions"))
-	return func(s *scope) outcome {
-		result, err := conditions.Eval(s)
-		if err != nil {
-			return outcome{status: Error, message: "failed to check deny conditions: " + err.Error()}
-		}
-		if !result.Holds {
-			return outcome{status: Pass}
-		}
-		if s.denials != nil {
-			s.denials[path.String()+result.Keys(s)]++
-		}
-		out := outcome{status: Fail, message: joinMessages(w.message.Lenient(s), result.Message(s))}
-		if out.message == "" {
-			out.message = "validation error: rule " + w.rule + " failed"
-		}
-		if s.request.Source == Offline {
-			out.details = s.denied(result)
-		}
-		return out
-	}
-}
-
-// denied points at the field that the deciding condition read, as far as its key is a plain path.
-func (s *scope) denied(result cond.Outcome) *Details {
-	found, read := result.Key(s)
-	var steps []string
-	switch {
-	case len(read) > 1 && read[0] == "request" && read[1] == "object":
-		steps, s = read[2:], &s.root
-	case len(read) > 0 && read[0] == "element" && s.subject != nil:
-		steps = read[1:]
-	case s.subject == nil:
-		return nil
-	}
-	return s.located(strings.TrimSuffix("/"+strings.Join(steps, "/"), "/")+"/", found)
-}
-
-func (c *compiler) validateEach(entries []api.ForEachValidation, w wording, path *field.Path) body {
-	loops, bodies := make([]*loop, len(entries)), make([]body, len(entries))
-	for i, entry := range entries {
-		at := path.Index(i)
-		loops[i] = c.loop(entry.Loop, at, func() {
-			form := c.oneOf(at, given{"pattern", entry.Pattern != nil}, given{"anyPattern", entry.AnyPattern != nil},
-				given{"deny", entry.Deny != nil}, given{"foreach", entry.ForEach != nil})
-			bodies[i] = c.validation(form, entry, nested[[]api.ForEachValidation](c, entry.ForEach, at.Child("foreach")), w, at)
-		})
-	}
-	return func(s *scope) (result outcome) {
-		for i, l := range loops {
-			for inner, err := range l.elements(s) {
-				if err == nil {
-					err = inner.narrow(entries[i].ElementScope)
-				}
-				out := outcome{}
-				if err != nil {
-					out = errored(err)
-				} else {
-					out = bodies[i](inner)
-				}
-				// A definite failure outranks an error in an earlier element, which failurePolicy might excuse.
-				switch {
-				case out.status == Fail && s.denials != nil:
-					s.denials[path.Index(i).String()]++
-					if result.status != Error {
-						result.status = Fail
-					}
-				case out.status == Fail:
-					out.message = "validation failure: " + out.message
-					return out
-				case out.status == Error && result.status != Error:
-					result = outcome{status: Error, message: "validation failure: " + out.message}
-				case out.status == Pass && result.status == "":
-					result.status = Pass
-				}
-			}
-		}
-		return result
-	}
-}
-
-// narrow makes the current element the subject of patterns, as elementScope asks.
-func (s *scope) narrow(elementScope *bool) error {
-	link := s
-	for link.element == nil {
-		link = link.parent
-	}
-	if _, isObject := link.element.value.(Object); ptr.Deref(elementScope, isObject) {
-		if !isObject {
-			return errors.New("elementScope is true, but the element is not an object")
-		}
-		s.subject = link.element.value // the link is this element's own
-	}
-	return nil
 }

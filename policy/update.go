@@ -42,9 +42,12 @@ func (ev *evaluation) updated() Object {
 	return old
 }
 
-// addsNoDenial reports whether the old object failed the rule too, and was denied
-// for every value that the new one is: one old violation must not cover for new ones.
+// addsNoDenial reports whether the old object failed the rule too, in
+// every way that the new one does: one old violation must not cover for new ones.
 func (ev *evaluation) addsNoDenial(rule *Rule, old Object) bool {
+	if slices.ContainsFunc(rule.opaqueReads, func(path []string) bool { return !tree.Equal(tree.Get(old, path...), tree.Get(ev.object, path...)) }) {
+		return false
+	}
 	before, after := map[string]int{}, map[string]int{}
 	if ev.again(rule, ev.creationOf(old), before) != Fail || ev.again(rule, ev.request, after) == Error {
 		return false

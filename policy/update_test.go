@@ -63,12 +63,27 @@ func TestAnOldViolationCoversForNoNewOne(t *testing.T) {
 		denyIf("{{ request.object.spec.containers[].image }}", "AnyNotIn", "[good]"),
 		each + "deny: {conditions: [{key: '{{ element.image }}', operator: NotEquals, value: good}]}}]}",
 		each + "pattern: {image: good}}]}",
+		"validate: {pattern: {spec: {containers: [{image: good}]}}}",
+		"validate: {anyPattern: [{spec: {containers: [{image: good}]}}, {spec: {containers: [{image: best}]}}]}",
+		`validate: {cel: {expressions: [{expression: "object.spec.containers.all(c, c.image == 'good')"}]}}`,
+		denyIf("bad", "AnyIn", "'{{ request.object.spec.containers[].image }}'"),
 	} {
 		set := ruleSet(t, rule)
 		decide(&policy.Engine{}, set, updateOf(old, edited(old, "metadata.labels.a", "b"))).expect(t, "skip")
 		decide(&policy.Engine{}, set, updateOf(old, podOf(t, "bad", "bad"))).expectRefused(t)
-		if strings.Contains(rule, "deny") {
+		if strings.Contains(rule, "deny") && strings.Contains(rule, "good") {
 			decide(&policy.Engine{}, set, updateOf(old, podOf(t, "worse", "good"))).expectRefused(t)
 		}
 	}
+}
+
+func TestAViolatorMayImproveButGainNoViolatingContainer(t *testing.T) {
+	set := ruleSet(t, `validate: {pattern: {spec: {=(ephemeralContainers): [{=(privileged): false}], containers: [{limits: {a: '*', b: '*', c: '*'}}]}}}`)
+	old := podOf(t, "a")
+	debug := func(privileged bool) *policy.Request {
+		return updateOf(old, edited(old, "spec.ephemeralContainers", []any{policy.Object{"privileged": privileged}}))
+	}
+	decide(&policy.Engine{}, set, updateOf(old, edited(old, "spec.containers.0.limits.a", 1.0))).expect(t, "skip")
+	decide(&policy.Engine{}, set, debug(false)).expect(t, "skip")
+	decide(&policy.Engine{}, set, debug(true)).expectRefused(t)
 }

@@ -25,23 +25,24 @@ type variableUse struct {
 	defined []string
 	anyName bool
 	loops   int
+	origins template.Origins
 	// user, object and change say that the rule reads the sender, the object, and the operation or old object.
 	user, object, change bool
 	managedFields        bool
 }
 
-// visitable is anything compiled that holds expressions.
-type visitable interface {
-	Visit(func(*template.Expression))
+func newVariableUse() variableUse {
+	return variableUse{origins: template.Origins{"request": template.FromRequest, "images": template.FromRequest}}
 }
 
 // reads notes what compiled reads from the scope, and refuses an expression that can find nothing.
-func (c *compiler) reads(path *field.Path, compiled visitable) {
+func (c *compiler) reads(path *field.Path, compiled template.Visitor) {
 	compiled.Visit(func(e *template.Expression) { c.readsOne(path, e) })
 }
 
 func (c *compiler) readsOne(path *field.Path, e *template.Expression) {
 	use, paths, known := &c.variables, e.Paths(), false
+	use.origins.Trace(e)
 	use.managedFields = use.managedFields || expressionReadsManagedFields(e)
 	for _, read := range paths {
 		read = append(slices.Clip(read), "", "")
@@ -56,6 +57,15 @@ func (c *compiler) readsOne(path *field.Path, e *template.Expression) {
 	if len(paths) > 0 && !known && !strings.Contains(e.String(), "(") {
 		c.check(path, fmt.Errorf("unknown variable %q in %q", paths[0][0], e))
 	}
+}
+
+// origin tells where a field's value can come from. One that does not compile has had its fault recorded.
+func (c *compiler) origin(written any) template.Origin {
+	compiled, err := template.Compile(written)
+	if err != nil {
+		return template.FromAuthor
+	}
+	return c.variables.origins.Of(compiled, written)
 }
 
 // The methods below compile one field each. After a fault they return nil, and the policy is never run.
@@ -106,11 +116,16 @@ func (c *compiler) conditions(raw *apiextensionsv1.JSON, path *field.Path) *cond
 	if raw == nil {
 		return nil
 	}
-	return c.conditionTree(c.decode(raw, path), path)
+	return c.conditionTree(c.decode(raw, path), path, restricts)
 }
 
-func (c *compiler) conditionTree(node any, path *field.Path) *cond.Conditions {
-	conditions, err := cond.Compile(node)
+// effect is what conditions do to a request when they hold.
+type effect bool
+
+const restricts, admits effect = false, true
+
+func (c *compiler) conditionTree(node any, path *field.Path, holding effect) *cond.Conditions {
+	conditions, err := cond.Compile(node, cond.Use{Origins: c.variables.origins, Admits: holding == admits})
 	if c.check(path, err) {
 		c.reads(path, conditions)
 	}

@@ -156,6 +156,14 @@ var trials = []trial{
 	{"foreach elements", 1413 * 1413, 1414 * 1414, "more than 2000000 elements", func(in inputs, pairs int) []string {
 		return in.admit("/validate", "validate: {foreach: [{list: request.object.spec.a, foreach: [{list: request.object.spec.a, "+denyIf("{{ element }}")+"}]}]}", pod(`"a":`+list("1", root(pairs))), 0)
 	}},
+	{"pairs", 2700 * 2700, 2800 * 2800, "too many pairs", func(in inputs, pairs int) []string {
+		containers := make([]string, root(pairs))
+		for i := range containers {
+			containers[i] = fmt.Sprintf(`{"name":"c%04d"}`, i)
+		}
+		return in.admit("/mutate", "mutate: {foreach: [{list: request.object.spec.containers, patchStrategicMerge: {spec: {containers: [{(name): '{{ element.name }}', tty: true}]}}}]}",
+			pod(`"containers":[`+strings.Join(containers, ",")+"]"), 0)
+	}},
 	{"value size", 8<<20 - 1024, 8<<20 + 8, "8 MiB", func(in inputs, size int) []string {
 		return in.admit("/validate", "validate: {"+denyIf(strings.Repeat("{{ request.object.spec.a }}", 8))+"}", pod(`"a":"`+strings.Repeat("x", size/8)+`"`), 0)
 	}},

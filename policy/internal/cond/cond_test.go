@@ -8,18 +8,19 @@ import (
 	"testing"
 	"time"
 
+	"github.com/attestgate/attestgate/policy/internal/meter"
 	"github.com/attestgate/attestgate/policy/internal/treetest"
 )
 
 type noVariables struct{}
 
 func (noVariables) Lookup(string) (any, bool, error) { return nil, false, nil }
-func (noVariables) Context() context.Context         { return context.Background() }
+func (noVariables) Meter() *meter.Meter              { return &meter.Meter{Context: context.Background()} }
 func (noVariables) Now() time.Time                   { return time.Time{} }
 func (noVariables) Authored(string) bool             { return false }
 
 func evaluate(text string) string {
-	c, err := Compile(treetest.Parse[any](text))
+	c, err := Compile(treetest.Parse[any](text), Use{})
 	if err != nil {
 		return "invalid"
 	}
@@ -76,6 +77,7 @@ func TestMembershipIsTheSameAtAnySize(t *testing.T) {
 		}
 		return items
 	}
+	both := wildcards{inKey: true, inValue: true}
 	for range 300 {
 		keys, values := list(), list()
 		var many []any
@@ -83,11 +85,11 @@ func TestMembershipIsTheSameAtAnySize(t *testing.T) {
 			many = append(many, values...)
 		}
 		for _, name := range []string{"AnyIn", "AllIn", "AnyNotIn", "AllNotIn", "In", "NotIn"} {
-			if operators[name](keys, values) != operators[name](keys, many) {
+			if operators[name](both, keys, values) != operators[name](both, keys, many) {
 				t.Fatalf("%v %s %v depends on the length of the list", keys, name, values)
 			}
 		}
-		if operators["AnyIn"](keys, values) == operators["AllNotIn"](keys, values) || operators["AllIn"](keys, values) == operators["AnyNotIn"](keys, values) {
+		if operators["AnyIn"](both, keys, values) == operators["AllNotIn"](both, keys, values) || operators["AllIn"](both, keys, values) == operators["AnyNotIn"](both, keys, values) {
 			t.Fatalf("%v and %v: an operator agrees with its opposite", keys, values)
 		}
 	}

@@ -4,17 +4,22 @@ import (
 	"cmp"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/attestgate/attestgate/policy/internal/glob"
 	"github.com/attestgate/attestgate/policy/internal/measure"
-	"github.com/attestgate/attestgate/policy/internal/pattern"
+	"github.com/attestgate/attestgate/policy/internal/meter"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
 // operator compares a key, which is never null, with a value.
-type operator func(key, value any) bool
+type operator func(w wildcards, key, value any) bool
+
+// wildcards says on which sides they count, where the operator knows them at all.
+type wildcards struct {
+	inKey, inValue bool
+	meter          *meter.Meter
+}
 
 var operators = map[string]operator{
 	"Equals":    equals,
@@ -22,12 +27,12 @@ var operators = map[string]operator{
 	"NotEquals": notEquals,
 	"NotEqual":  notEquals,
 
-	"AnyIn":    membership(anyIn, bothSides),
-	"AllIn":    membership(allIn, bothSides),
-	"AnyNotIn": membership(anyOut, bothSides),
-	"AllNotIn": membership(allOut, bothSides),
-	"In":       membership(allIn, singleKeyOnly),
-	"NotIn":    membership(anyOut, singleKeyOnly),
+	"AnyIn":    membership(anyIn),
+	"AllIn":    membership(allIn),
+	"AnyNotIn": membership(anyOut),
+	"AllNotIn": membership(allOut),
+	"In":       listsAsText(membership(allIn)),
+	"NotIn":    listsAsText(membership(anyOut)),
 
 	"GreaterThan":         ordering(compare, 1),
 	"GreaterThanOrEquals": ordering(compare, 1, 0),
@@ -40,32 +45,15 @@ var operators = map[string]operator{
 	"DurationLessThanOrEquals":    ordering(compareDurations, -1, 0),
 }
 
-// allowLists stand in for their namesakes when the key comes from the request.
-// Otherwise a Role with the verb "*" would be in the list [get, list].
-var allowLists = map[string]operator{
-	"AnyNotIn": membership(anyOut, valueOnly),
-	"AllNotIn": membership(allOut, valueOnly),
-	"NotIn":    membership(anyOut, valueOfSingleKey),
+// fits compares two strings.
+func (w wildcards) fits(key, value string) bool {
+	w.meter.Spend(meter.Item / 4)
+	return key == value || w.inValue && glob.Metered(w.meter, value, key) || w.inKey && glob.Metered(w.meter, key, value)
 }
 
-func anyIn(in, _ int) bool   { return in > 0 }
-func allIn(_, out int) bool  { return out == 0 }
-func anyOut(_, out int) bool { return out > 0 }
-func allOut(in, _ int) bool  { return in == 0 }
+func notEquals(w wildcards, key, value any) bool { return !equals(w, key, value) }
 
-// wildcards says on which sides of a set operator they count.
-type wildcards func(keyIsList, valueIsList bool) (inValue, inKey bool)
-
-func bothSides(keyIsList, valueIsList bool) (bool, bool) { return true, keyIsList || valueIsList }
-func valueOnly(_, _ bool) (bool, bool)                   { return true, false }
-func valueOfSingleKey(keyIsList, _ bool) (bool, bool)    { return !keyIsList, false }
-func singleKeyOnly(keyIsList, valueIsList bool) (bool, bool) {
-	return !keyIsList, !keyIsList && valueIsList
-}
-
-func notEquals(key, value any) bool { return !equals(key, value) }
-
-func equals(key, value any) bool {
+func equals(w wildcards, key, value any) bool {
 	switch k := key.(type) {
 	case float64:
 		number, ok := toNumber(value)
@@ -83,7 +71,8 @@ func equals(key, value any) bool {
 				return order == 0
 			}
 		}
-		return isString && glob.Match(v, k)
+		w.inKey = false
+		return isString && w.fits(k, v)
 	}
 	return tree.Equal(key, value)
 }
@@ -98,7 +87,7 @@ func toNumber(value any) (float64, bool) {
 }
 
 func ordering(compare func(key, value any) (int, bool), wanted ...int) operator {
-	return func(key, value any) bool {
+	return func(_ wildcards, key, value any) bool {
 		order, ok := compare(key, value)
 		return ok && slices.Contains(wanted, order)
 	}
@@ -138,74 +127,4 @@ func toSeconds(value any) (float64, bool) {
 	}
 	seconds, ok := value.(float64)
 	return seconds, ok
-}
-
-// membership counts the keys that are in and out of the value. Both sides may
-// be one item or a list, and the value also a range or a JSON list in a string.
-func membership(holds func(in, out int) bool, sides wildcards) operator {
-	return func(key, value any) bool {
-		if _, isObject := key.(map[string]any); isObject {
-			return false
-		}
-		keys, isList := key.([]any)
-		if !isList {
-			keys = []any{key}
-		}
-		_, valueIsList := value.([]any)
-		inValue, inKey := sides(isList, valueIsList)
-		contains := container(value, inValue, inKey, len(keys))
-		if contains == nil {
-			return false
-		}
-		in := 0
-		for _, k := range keys {
-			if contains(tree.Text(k)) {
-				in++
-			}
-		}
-		return holds(in, len(keys)-in)
-	}
-}
-
-// indexFrom is the number of comparisons from which a set is cheaper than a scan.
-const indexFrom = 1024
-
-// container returns the test for being in value, honouring the wildcards on either side as asked.
-func container(value any, wildValues, wildKeys bool, lookups int) func(key string) bool {
-	var items []any
-	switch v := value.(type) {
-	case nil, map[string]any:
-		return nil
-	case []any:
-		items = v
-	case string:
-		if inRange := pattern.Range(v); inRange != nil {
-			return func(key string) bool { return key == v || inRange(key) }
-		}
-		items = []any{value}
-		if strings.HasPrefix(strings.TrimSpace(v), "[") {
-			if decoded, err := tree.Decode([]byte(v)); err == nil {
-				items, _ = decoded.([]any)
-			}
-		}
-	default:
-		items = []any{value}
-	}
-	scan := func(items []any, key string) bool {
-		return slices.ContainsFunc(items, func(item any) bool {
-			s := tree.Text(item)
-			return s == key || wildValues && glob.Match(s, key) || wildKeys && glob.Match(key, s)
-		})
-	}
-	if lookups*len(items) < indexFrom {
-		return func(key string) bool { return scan(items, key) }
-	}
-	exact, wild := make(map[string]bool, len(items)), []any(nil)
-	for _, item := range items {
-		s := tree.Text(item)
-		if exact[s] = true; glob.Has(s) {
-			wild = append(wild, item)
-		}
-	}
-	return func(key string) bool { return exact[key] || scan(wild, key) || glob.Has(key) && scan(items, key) }
 }

@@ -6,13 +6,14 @@
 package expr
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strings"
 	"time"
 
 	jmespath "github.com/kyverno/go-jmespath"
+
+	"github.com/attestgate/attestgate/policy/internal/meter"
 )
 
 // Env is the scope of an evaluation.
@@ -20,8 +21,8 @@ type Env interface {
 	// Lookup returns a variable, which may be [Lazy].
 	Lookup(name string) (value any, found bool, err error)
 	Now() time.Time
-	// Context ends a look-up of a host name.
-	Context() context.Context
+	// Meter holds the deadline.
+	Meter() *meter.Meter
 }
 
 // Lazy is an object whose fields are built only when read. A field may be Lazy too; Whole is a plain tree.
@@ -83,7 +84,7 @@ func (e *Expr) Eval(env Env) (any, error) {
 	return r.start(e.root, r)
 }
 
-// Search evaluates e with data as its root. env supplies only the clock.
+// Search evaluates e with data as its root. env supplies only the clock and the deadline.
 func (e *Expr) Search(data any, env Env) (any, error) {
 	if e.plain != nil {
 		return follow(e.plain, data, false)

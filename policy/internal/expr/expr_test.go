@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/attestgate/attestgate/policy/internal/meter"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
@@ -29,7 +30,7 @@ func (s scope) Lookup(name string) (any, bool, error) {
 }
 func (s scope) Field(name string) (any, bool, error) { return s.Lookup(name) }
 func (s scope) Whole() (any, error)                  { return map[string]any{"whole": true}, nil }
-func (scope) Context() context.Context               { return context.Background() }
+func (scope) Meter() *meter.Meter                    { return &meter.Meter{Context: context.Background()} }
 func (scope) Now() time.Time                         { return time.Date(2030, 1, 2, 3, 4, 5, 0, time.FixedZone("", 3600)) }
 
 func must[T any](v T, err error) T {

@@ -164,7 +164,7 @@ func isExternalURL(r *run, a []any) (any, error) {
 	if net.ParseIP(u.Hostname()) == nil {
 		r.spend(resolveCost)
 	}
-	ctx, cancel := context.WithTimeout(r.env.Context(), resolveTimeout)
+	ctx, cancel := context.WithTimeout(r.env.Meter().Context, resolveTimeout)
 	defer cancel()
 	addresses, err := net.DefaultResolver.LookupNetIP(ctx, "ip", u.Hostname())
 	if err != nil {

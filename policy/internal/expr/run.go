@@ -43,7 +43,11 @@ func (r *run) start(root node, v any) (result any, err error) {
 			result, err = nil, fmt.Errorf("expression failed: %v", p)
 		}
 	}()
-	return root(r, v)
+	result, err = root(r, v)
+	if late := r.env.Meter().Note(budget - r.left); late != nil {
+		return nil, fatal{late}
+	}
+	return result, err
 }
 
 func (r *run) spend(units int) {

@@ -5,11 +5,16 @@ package glob
 import (
 	"strings"
 	"unicode/utf8"
+
+	"github.com/attestgate/attestgate/policy/internal/meter"
 )
 
-// Match reports whether s matches pattern. It backtracks only to the latest
-// star, so it takes at most len(pattern)*len(s) steps.
-func Match(pattern, s string) bool {
+// Match reports whether s matches pattern. One of the two must be short, as a name is.
+func Match(pattern, s string) bool { return Metered(nil, pattern, s) }
+
+// Metered is Match for any lengths. It backtracks only to the latest star, so it spends at most len(pattern)*len(s).
+func Metered(m *meter.Meter, pattern, s string) bool {
+	m.Spend(len(pattern))
 	p, i, afterStar, resume := 0, 0, -1, 0
 	for i < len(s) {
 		switch {
@@ -24,6 +29,7 @@ func Match(pattern, s string) bool {
 		case p < len(pattern) && pattern[p] == s[i]:
 			p, i = p+1, i+1
 		case afterStar >= 0:
+			m.Spend(1 + p - afterStar)
 			_, width := utf8.DecodeRuneInString(s[resume:])
 			resume += width
 			p, i = afterStar, resume

@@ -14,6 +14,7 @@ import (
 
 	"github.com/attestgate/attestgate/policy/api"
 	"github.com/attestgate/attestgate/policy/internal/glob"
+	"github.com/attestgate/attestgate/policy/internal/meter"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
@@ -23,7 +24,8 @@ type Target struct {
 	SubResource, Operation, Namespace, Name string
 	Object                                  map[string]any
 	// User is nil if the sender is unknown, as in a scan.
-	User *authenticationv1.UserInfo
+	User  *authenticationv1.UserInfo
+	Meter *meter.Meter
 	// Lookups is asked only by a filter that needs it.
 	Lookups interface {
 		NamespaceLabels() (map[string]any, error)
@@ -136,6 +138,13 @@ func (b *Block) NamesVersion(version string) bool {
 	})
 }
 
+// NamesKind reports whether any filter selects t's kind without a wildcard for it.
+func (b *Block) NamesKind(t *Target) bool {
+	return slices.ContainsFunc(b.Filters, func(f *Filter) bool {
+		return slices.ContainsFunc(f.Kinds, func(k Kind) bool { return !glob.Has(k.Kind) && k.selects(t) })
+	})
+}
+
 // Defaults fill in what a filter or a request leaves open.
 type Defaults struct {
 	// Operations stand in for a filter's own. Nil means all.
@@ -171,7 +180,7 @@ func (f *Filter) selects(t *Target, defaults Defaults) (bool, error) {
 		len(f.Kinds) > 0 && !slices.ContainsFunc(f.Kinds, func(k Kind) bool { return k.selects(t) }) ||
 		len(f.names) > 0 && !glob.MatchAny(f.names, t.Name) ||
 		len(r.Namespaces) > 0 && !glob.MatchAny(r.Namespaces, namespace) ||
-		len(r.Annotations) > 0 && !hasAll(r.Annotations, tree.Map(t.Object, "metadata", "annotations")) ||
+		len(r.Annotations) > 0 && !hasAll(t.Meter, r.Annotations, tree.Map(t.Object, "metadata", "annotations")) ||
 		f.selector != nil && !f.selector.Matches(tree.Map(t.Object, "metadata", "labels")) ||
 		f.NamespaceSelector != nil && isNamespace {
 		return false, nil

@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/attestgate/attestgate/policy/internal/glob"
+	"github.com/attestgate/attestgate/policy/internal/meter"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
@@ -44,15 +45,15 @@ func (s *Selector) Server() labels.Selector {
 
 // Matches tests the labels of an object.
 func (s *Selector) Matches(set map[string]any) bool {
-	return s == nil || s.compiled.Matches(treeLabels(set)) && hasAll(s.wild, set)
+	return s == nil || s.compiled.Matches(treeLabels(set)) && hasAll(nil, s.wild, set)
 }
 
 // hasAll reports whether each wanted pair of wildcards fits some pair of the set.
-func hasAll(wanted map[string]string, set map[string]any) bool {
+func hasAll(work *meter.Meter, wanted map[string]string, set map[string]any) bool {
 next:
 	for wantedKey, wantedValue := range wanted {
 		for key := range set {
-			if glob.Match(wantedKey, key) && glob.Match(wantedValue, treeLabels(set).Get(key)) {
+			if glob.Metered(work, wantedKey, key) && glob.Metered(work, wantedValue, treeLabels(set).Get(key)) {
 				continue next
 			}
 		}

@@ -8,12 +8,13 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/attestgate/attestgate/policy/internal/meter"
 	"github.com/attestgate/attestgate/policy/internal/pattern"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
 // Patch changes an object.
-type Patch func(object map[string]any) (map[string]any, error)
+type Patch func(work *meter.Meter, object map[string]any) (map[string]any, error)
 
 // overlay is one node of a strategic merge patch: an object, a list of objects, or a value.
 type overlay struct {
@@ -49,8 +50,8 @@ func CompileMerge(node any) (Patch, error) {
 	if !root.isObject {
 		return nil, errors.New("a strategic merge patch must be an object")
 	}
-	return func(object map[string]any) (map[string]any, error) {
-		merged, state := root.merge(object, schemaOf(object))
+	return func(work *meter.Meter, object map[string]any) (map[string]any, error) {
+		merged, state := root.merge(work, object, schemaOf(object))
 		if patched, ok := merged.(map[string]any); ok && state == written {
 			return patched, nil
 		}
@@ -116,7 +117,7 @@ func (o *overlay) add(written string, value any) error {
 		}
 	case anchor == pattern.Conditional || anchor == pattern.Global:
 		test, additions := splitAdditions(value)
-		compiled, err := pattern.Compile(map[string]any{key: test})
+		compiled, err := pattern.CompileField(key, test)
 		if err != nil {
 			return err
 		}
@@ -165,22 +166,22 @@ const (
 	globalUnmet                // a global condition failed: another list item must meet it
 )
 
-func (o *overlay) merge(value any, s schema) (any, outcome) {
+func (o *overlay) merge(work *meter.Meter, value any, s schema) (any, outcome) {
 	switch {
 	case o.isObject:
-		return o.mergeObject(value, s)
+		return o.mergeObject(work, value, s)
 	case len(o.items) > 0:
-		return o.mergeList(value, s)
+		return o.mergeList(work, value, s)
 	case o.value != nil && s.mergeKey() != "" && len(tree.List(value)) > 0 && tree.Equal(o.value, []any{}):
 		return value, idle
 	}
 	return o.value, written
 }
 
-func (o *overlay) mergeObject(value any, s schema) (any, outcome) {
+func (o *overlay) mergeObject(work *meter.Meter, value any, s schema) (any, outcome) {
 	original, isObject := value.(map[string]any)
 	for _, c := range o.conditions {
-		if _, found := original[c.key]; !found || c.pattern.Match(original) != nil {
+		if current, found := original[c.key]; !found || !pattern.Fits(work, c.pattern, current) {
 			if c.global {
 				return nil, globalUnmet
 			}
@@ -199,7 +200,7 @@ func (o *overlay) mergeObject(value any, s schema) (any, outcome) {
 		if f.ifAbsent && found {
 			continue
 		}
-		merged, did := f.value.merge(current, s.field(f.key))
+		merged, did := f.value.merge(work, current, s.field(f.key))
 		if did > written {
 			return nil, did
 		}
@@ -210,6 +211,7 @@ func (o *overlay) mergeObject(value any, s schema) (any, outcome) {
 			continue
 		}
 		if !copied {
+			work.Spend(meter.Item * len(original))
 			result, copied = make(map[string]any, len(original)+len(o.fields)), true
 			maps.Copy(result, original)
 		}

@@ -4,12 +4,14 @@ import (
 	"slices"
 
 	"github.com/attestgate/attestgate/policy/internal/glob"
+	"github.com/attestgate/attestgate/policy/internal/meter"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
 // listMerge orders a list as kustomize does: the patch's own items, then the
 // items that its anchors picked, then the rest. A list with no merge key keeps its order.
 type listMerge struct {
+	work   *meter.Meter
 	key    string
 	schema schema
 	// items are the list's own, patched in place; a deleted one is nil.
@@ -19,9 +21,9 @@ type listMerge struct {
 	changed bool
 }
 
-func (o *overlay) mergeList(value any, s schema) (any, outcome) {
+func (o *overlay) mergeList(work *meter.Meter, value any, s schema) (any, outcome) {
 	original, _ := value.([]any)
-	m := listMerge{key: s.mergeKey(), schema: s}
+	m := listMerge{work: work, key: s.mergeKey(), schema: s}
 	patches := slices.DeleteFunc(slices.Clone(o.items), func(item *overlay) bool {
 		return item.directive == "replace" && len(item.fields) == 0
 	})
@@ -64,12 +66,13 @@ func (m *listMerge) names(item *overlay) bool {
 
 // upsert merges a patch item into the item with its key, or adds it.
 func (m *listMerge) upsert(item *overlay) {
+	m.work.Spend(meter.Item * len(m.items))
 	i := slices.IndexFunc(m.items, func(existing any) bool { return m.same(item, existing) })
 	added := i < 0
 	if added {
 		i, m.items = len(m.items), append(m.items, nil)
 	}
-	if merged, state := item.merge(m.items[i], m.schema); state == written {
+	if merged, state := item.merge(m.work, m.items[i], m.schema); state == written {
 		if m.items[i], m.changed = merged, true; added || !item.anchored {
 			m.front = append(m.front, i)
 		}
@@ -81,13 +84,15 @@ func (m *listMerge) same(item *overlay, existing any) bool {
 	if !item.isObject {
 		return m.schema.merges() && tree.Equal(item.value, existing)
 	}
+	if name := tree.Get(item.value, m.key); m.key == "" || name == nil || !tree.Equal(name, tree.Get(existing, m.key)) {
+		return false
+	}
 	for _, second := range []string{"protocol", "whenUnsatisfiable"} {
 		if a, b := tree.Get(item.value, second), tree.Get(existing, second); a != nil && b != nil && !tree.Equal(a, b) {
 			return false
 		}
 	}
-	name := tree.Get(item.value, m.key)
-	return m.key != "" && name != nil && tree.Equal(name, tree.Get(existing, m.key))
+	return true
 }
 
 // pick merges an anchored patch item into every item that meets its conditions,
@@ -100,11 +105,12 @@ func (m *listMerge) pick(item *overlay, from, to int) (met bool) {
 	body := *item
 	body.fields = slices.DeleteFunc(slices.Clone(item.fields), func(f overlayField) bool { return f.key == nameKey && !f.ifAbsent })
 	name := tree.Get(item.value, nameKey)
+	m.work.Spend(meter.Item * (to - from))
 	for i := from; i < to; i++ {
-		if m.items[i] == nil || name != nil && !glob.Match(tree.Text(name), tree.Text(tree.Get(m.items[i], nameKey))) {
+		if m.items[i] == nil || name != nil && !glob.Metered(m.work, tree.Text(name), tree.Text(tree.Get(m.items[i], nameKey))) {
 			continue
 		}
-		merged, state := body.merge(m.items[i], m.schema)
+		merged, state := body.merge(m.work, m.items[i], m.schema)
 		met = met || state <= written
 		// A global condition only decides whether the rest of the patch applies.
 		if state == written && !slices.ContainsFunc(item.conditions, func(c condition) bool { return c.global }) {

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/attestgate/attestgate/policy/internal/meter"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
@@ -38,11 +39,11 @@ func CompileOperations(node any) (Patch, error) {
 			return nil, fmt.Errorf("operation %d: %w", i, err)
 		}
 	}
-	return func(object map[string]any) (map[string]any, error) {
+	return func(work *meter.Meter, object map[string]any) (map[string]any, error) {
 		var document any = object
 		for _, o := range operations {
 			var err error
-			if document, err = o.apply(document); err != nil {
+			if document, err = o.apply(work, document); err != nil {
 				return nil, fmt.Errorf("%s %s: %w", o.op, tree.Brief(o.pointer), err)
 			}
 		}
@@ -94,7 +95,7 @@ func splitPointer(pointer string) ([]string, error) {
 	return steps, nil
 }
 
-func (o *operation) apply(document any) (any, error) {
+func (o *operation) apply(work *meter.Meter, document any) (any, error) {
 	switch o.op {
 	case "test":
 		if value, _ := lookup(document, o.path); !tree.Equal(value, o.value) {
@@ -111,11 +112,11 @@ func (o *operation) apply(document any) (any, error) {
 			return nil, errNoPath
 		}
 		if o.op == "move" {
-			document, _ = edit(document, o.from, "remove", nil) // the path was just found
+			document, _ = edit(work, document, o.from, "remove", nil) // the path was just found
 		}
-		return edit(document, o.path, "add", value)
+		return edit(work, document, o.path, "add", value)
 	}
-	return edit(document, o.path, o.op, o.value)
+	return edit(work, document, o.path, o.op, o.value)
 }
 
 func lookup(node any, path []string) (value any, found bool) {
@@ -139,7 +140,7 @@ func index(step string, places int) int {
 	return (i + places) % places
 }
 
-func edit(node any, path []string, op string, value any) (result any, err error) {
+func edit(work *meter.Meter, node any, path []string, op string, value any) (result any, err error) {
 	if len(path) == 0 {
 		return value, nil
 	}
@@ -155,12 +156,14 @@ func edit(node any, path []string, op string, value any) (result any, err error)
 		if !found && op != "add" {
 			return nil, errNoPath
 		}
+		work.Spend(meter.Item * len(node))
 		fields := maps.Clone(node)
-		if fields[step], err = edit(child, path[1:], op, value); last && op == "remove" {
+		if fields[step], err = edit(work, child, path[1:], op, value); last && op == "remove" {
 			delete(fields, step)
 		}
 		return fields, err
 	case []any:
+		work.Spend(meter.Item / 4 * len(node))
 		i := index(step, len(node))
 		if op == "add" && (last || i < 0) {
 			if i = index(step, len(node)+1); step == "-" {
@@ -169,7 +172,7 @@ func edit(node any, path []string, op string, value any) (result any, err error)
 			if i < 0 {
 				return nil, errNoPath
 			}
-			item, err := edit(nil, path[1:], op, value)
+			item, err := edit(work, nil, path[1:], op, value)
 			return slices.Concat(node[:i], []any{item}, node[i:]), err
 		}
 		if i < 0 {
@@ -179,7 +182,7 @@ func edit(node any, path []string, op string, value any) (result any, err error)
 		if last && op == "remove" {
 			return slices.Delete(items, i, i+1), nil
 		}
-		items[i], err = edit(node[i], path[1:], op, value)
+		items[i], err = edit(work, node[i], path[1:], op, value)
 		return items, err
 	}
 	return nil, errNoPath

@@ -23,7 +23,7 @@ func apply(t *testing.T, compile func(any) (Patch, error), patch any, document o
 	if err != nil {
 		return nil, err
 	}
-	got, err := p(document)
+	got, err := p(nil, document)
 	if tree.Text([]any{patch, document}) != before {
 		t.Fatalf("%s was written to", before)
 	}

@@ -1,6 +1,11 @@
 package pattern
 
-import "strings"
+import (
+	"slices"
+	"strings"
+
+	"github.com/attestgate/attestgate/policy/internal/tree"
+)
 
 // Anchor is the mark around a key that changes what the key demands.
 type Anchor int
@@ -26,4 +31,30 @@ func SplitKey(key string) (Anchor, string) {
 		return anchor, name
 	}
 	return Plain, key
+}
+
+// HasAnchor reports whether a key anywhere in node has one of the anchors.
+func HasAnchor(node any, wanted ...Anchor) bool {
+	switch node := node.(type) {
+	case map[string]any:
+		for key, value := range node {
+			if anchor, _ := SplitKey(key); slices.Contains(wanted, anchor) || HasAnchor(value, wanted...) {
+				return true
+			}
+		}
+	case []any:
+		return slices.ContainsFunc(node, func(item any) bool { return HasAnchor(item, wanted...) })
+	}
+	return false
+}
+
+// HasUnreadItems reports whether a list in a pattern has more than its first item, which is the only one that counts outside ^().
+func HasUnreadItems(node any) bool {
+	for key, value := range tree.Map(node) {
+		if anchor, _ := SplitKey(key); anchor != Existence && HasUnreadItems(value) {
+			return true
+		}
+	}
+	items := tree.List(node)
+	return len(items) > 1 || len(items) == 1 && HasUnreadItems(items[0])
 }

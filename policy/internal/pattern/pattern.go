@@ -8,51 +8,36 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/attestgate/attestgate/policy/internal/glob"
-	"github.com/attestgate/attestgate/policy/internal/tree"
+	"github.com/attestgate/attestgate/policy/internal/meter"
 )
 
 // Pattern is a compiled pattern, safe for concurrent use.
 type Pattern interface {
 	// Match returns nil if value matches. It allocates only for a Mismatch.
-	Match(value any) *Mismatch
-}
-
-// Mismatch says where a value departs from a pattern.
-type Mismatch struct {
-	// Skipped is set if it was the pattern's condition that did not hold, so that the pattern does not apply.
-	Skipped bool
-	Found   any
-	// global is set if that condition was a global anchor.
-	global bool
-	// steps is the path, innermost first.
-	steps []string
-}
-
-// Path is the place of the mismatch, as /spec/containers/0/image/.
-func (m *Mismatch) Path() string {
-	var b strings.Builder
-	b.WriteByte('/')
-	for _, step := range slices.Backward(m.steps) {
-		b.WriteString(step)
-		b.WriteByte('/')
-	}
-	return b.String()
-}
-
-func mismatch(found any) *Mismatch { return &Mismatch{Found: found, steps: make([]string, 0, 8)} }
-
-func (m *Mismatch) under(step string) *Mismatch {
-	if m != nil {
-		m.steps = append(m.steps, step)
-	}
-	return m
+	Match(work *meter.Meter, value any) *Mismatch
 }
 
 // Compile compiles a tree that has no variables left in it.
 func Compile(node any) (Pattern, error) { return compile(node, false) }
+
+// CompileField compiles the pattern of one field's value.
+func CompileField(key string, node any) (Pattern, error) {
+	if node == "*" {
+		return present{}, nil
+	}
+	return compile(node, key == "labels" || key == "annotations")
+}
+
+// Fits reports whether value matches, and allocates nothing to compare two scalars.
+func Fits(work *meter.Meter, p Pattern, value any) bool {
+	s, isScalar := p.(scalar)
+	if _, isList := value.([]any); isScalar && !isList {
+		return s(work, value)
+	}
+	return p.Match(work, value) == nil
+}
 
 // compile is told when node stands under labels or annotations, whose keys may be wildcards.
 func compile(node any, wildKeys bool) (Pattern, error) {
@@ -70,7 +55,11 @@ func compile(node any, wildKeys bool) (Pattern, error) {
 }
 
 // object holds its anchors apart, since they decide whether the plain fields apply.
-type object struct{ anchors, plain []field }
+type object struct {
+	anchors, plain []field
+	// demands is what a value that is no object misses.
+	demands int
+}
 
 type field struct {
 	anchor Anchor
@@ -80,7 +69,7 @@ type field struct {
 }
 
 func compileObject(node map[string]any, wildKeys bool) (Pattern, error) {
-	var o object
+	o := object{demands: 1}
 	for _, written := range slices.Sorted(maps.Keys(node)) {
 		anchor, key := SplitKey(written)
 		f, value := field{anchor: anchor, key: key, wild: wildKeys && glob.Has(key)}, node[written]
@@ -90,13 +79,18 @@ func compileObject(node map[string]any, wildKeys bool) (Pattern, error) {
 			err = errors.New("the +() anchor is for patches, not patterns")
 		case anchor == Existence:
 			f.value, err = compileExistence(value)
-		case anchor == Plain && value == "*":
-			f.value = present{}
+		case anchor != Plain && value == "*":
+			f.value = compileScalar(value)
 		default:
-			f.value, err = compile(value, key == "labels" || key == "annotations")
+			f.value, err = CompileField(key, value)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", written, err)
+		}
+		if inner, isObject := f.value.(*object); anchor == Plain && isObject {
+			o.demands += inner.demands
+		} else if anchor == Plain {
+			o.demands++
 		}
 		switch {
 		case anchor != Plain && anchor != Global:
@@ -111,81 +105,63 @@ func compileObject(node map[string]any, wildKeys bool) (Pattern, error) {
 	return &o, nil
 }
 
-// HasAnchor reports whether a key anywhere in node has one of the anchors.
-func HasAnchor(node any, wanted ...Anchor) bool {
-	switch node := node.(type) {
-	case map[string]any:
-		for key, value := range node {
-			if anchor, _ := SplitKey(key); slices.Contains(wanted, anchor) || HasAnchor(value, wanted...) {
-				return true
-			}
-		}
-	case []any:
-		return slices.ContainsFunc(node, func(item any) bool { return HasAnchor(item, wanted...) })
-	}
-	return false
-}
-
-// HasUnreadItems reports whether a list in a pattern has more than its first item, which is the only one that counts outside ^().
-func HasUnreadItems(node any) bool {
-	for key, value := range tree.Map(node) {
-		if anchor, _ := SplitKey(key); anchor != Existence && HasUnreadItems(value) {
-			return true
-		}
-	}
-	items := tree.List(node)
-	return len(items) > 1 || len(items) == 1 && HasUnreadItems(items[0])
-}
-
-func (o *object) Match(value any) *Mismatch {
+func (o *object) Match(work *meter.Meter, value any) *Mismatch {
 	fields, ok := value.(map[string]any)
-	if !ok {
-		return mismatch(value)
+	if work.Spend(meter.Item * (len(o.anchors) + len(o.plain))); !ok {
+		m := mismatch(value)
+		m.Count = o.demands
+		return m
 	}
-	var skipped *Mismatch
+	var skipped, first *Mismatch
 	applied := false
 	for i := range o.anchors {
-		switch m := o.anchors[i].match(fields); {
+		switch m := o.anchors[i].match(work, fields); {
 		case m == nil:
 			applied = true
-		case !m.Skipped || m.global || o.anchors[i].anchor == Conditional:
-			return m
-		default:
+		case m.Skipped && !m.global && o.anchors[i].anchor != Conditional:
 			skipped = m
+		case m.Skipped:
+			return first.and(m)
+		default:
+			first = first.and(m)
 		}
 	}
-	if skipped != nil && !applied {
+	if skipped != nil && !applied && first == nil {
 		return skipped
 	}
 	for i := range o.plain {
-		if m := o.plain[i].match(fields); m != nil {
-			return m
+		if m := o.plain[i].match(work, fields); m != nil {
+			if first = first.and(m); m.Skipped {
+				break
+			}
 		}
 	}
-	return nil
+	return first
 }
 
-func (f *field) match(fields map[string]any) *Mismatch {
+func (f *field) match(work *meter.Meter, fields map[string]any) *Mismatch {
 	if !f.wild {
 		value, found := fields[f.key]
-		return f.matchValue(value, found).under(f.key)
+		return f.matchValue(work, value, found).under(f.key)
 	}
 	// A demand must hold for every key that fits the wildcard, a condition for one.
 	var first *Mismatch
 	fitting, matching := 0, 0
 	for key, value := range fields {
-		if !glob.Match(f.key, key) {
+		if !glob.Metered(work, f.key, key) {
 			continue
 		}
 		fitting++
-		if m := f.matchValue(value, true).under(key); m == nil {
+		if m := f.matchValue(work, value, true).under(key); m == nil {
 			matching++
-		} else if first == nil || key < first.steps[len(first.steps)-1] {
-			first = m
+		} else if first == nil || key > first.steps[len(first.steps)-1] {
+			first = first.and(m)
+		} else {
+			first = m.and(first)
 		}
 	}
 	if fitting == 0 {
-		return f.matchValue(nil, false).under(f.key)
+		return f.matchValue(work, nil, false).under(f.key)
 	}
 	if matching > 0 && (f.anchor == Conditional || f.anchor == Global) {
 		return nil
@@ -193,10 +169,10 @@ func (f *field) match(fields map[string]any) *Mismatch {
 	return first
 }
 
-func (f *field) matchValue(value any, found bool) *Mismatch {
+func (f *field) matchValue(work *meter.Meter, value any, found bool) *Mismatch {
 	switch {
 	case f.anchor == Plain:
-		return f.value.Match(value)
+		return f.value.Match(work, value)
 	case !found && f.anchor == Conditional:
 		return &Mismatch{Skipped: true}
 	case !found:
@@ -204,7 +180,7 @@ func (f *field) matchValue(value any, found bool) *Mismatch {
 	case f.anchor == Negation:
 		return mismatch(value)
 	}
-	m := f.value.Match(value)
+	m := f.value.Match(work, value)
 	if m != nil && (f.anchor == Conditional || f.anchor == Global) {
 		m.Skipped, m.global = true, m.global || f.anchor == Global
 	}
@@ -214,28 +190,28 @@ func (f *field) matchValue(value any, found bool) *Mismatch {
 // list applies the pattern's first item to every item.
 type list struct{ item Pattern }
 
-func (l list) Match(value any) *Mismatch {
+func (l list) Match(work *meter.Meter, value any) *Mismatch {
 	items, ok := value.([]any)
 	if !ok || l.item == nil {
 		return mismatch(value)
 	}
 	if _, scalar := l.item.(scalar); scalar {
-		return l.item.Match(value)
+		return l.item.Match(work, value)
 	}
-	var skipped *Mismatch
+	var skipped, first *Mismatch
 	applied := false
 	for i, item := range items {
-		switch m := l.item.Match(item); {
+		switch m := l.item.Match(work, item); {
 		case m == nil:
 			applied = true
 		case m.Skipped:
 			skipped = m.under(strconv.Itoa(i))
 		default:
-			return m.under(strconv.Itoa(i))
+			first = first.and(m.under(strconv.Itoa(i)))
 		}
 	}
-	if applied {
-		return nil
+	if applied || first != nil {
+		return first
 	}
 	return skipped
 }
@@ -258,10 +234,10 @@ func compileExistence(node any) (Pattern, error) {
 	return wanted, nil
 }
 
-func (e existence) Match(value any) *Mismatch {
+func (e existence) Match(work *meter.Meter, value any) *Mismatch {
 	items, _ := value.([]any)
 	for _, wanted := range e {
-		if !slices.ContainsFunc(items, func(item any) bool { return wanted.Match(item) == nil }) {
+		if !slices.ContainsFunc(items, func(item any) bool { return wanted.Match(work, item) == nil }) {
 			return mismatch(value)
 		}
 	}
@@ -271,7 +247,7 @@ func (e existence) Match(value any) *Mismatch {
 // present is a field whose pattern is "*": it may hold anything, but must be there.
 type present struct{}
 
-func (present) Match(value any) *Mismatch {
+func (present) Match(_ *meter.Meter, value any) *Mismatch {
 	if value == nil {
 		return mismatch(nil)
 	}

@@ -13,7 +13,7 @@ func verdict(pattern, value any) string {
 	if err != nil {
 		return "invalid"
 	}
-	switch m := p.Match(value); {
+	switch m := p.Match(nil, value); {
 	case m == nil:
 		return "pass"
 	case m.Skipped:

@@ -8,29 +8,34 @@ import (
 
 	"github.com/attestgate/attestgate/policy/internal/glob"
 	"github.com/attestgate/attestgate/policy/internal/measure"
+	"github.com/attestgate/attestgate/policy/internal/meter"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
 // scalar tests one value, or each item of a list.
-type scalar func(value any) bool
+type scalar func(work *meter.Meter, value any) bool
 
-func (s scalar) Match(value any) *Mismatch {
-	if items, isList := value.([]any); isList {
-		if slices.ContainsFunc(items, func(item any) bool { return !s(item) }) {
-			return mismatch(value)
-		}
-	} else if !s(value) {
-		return mismatch(value)
+func (s scalar) Match(work *meter.Meter, value any) (first *Mismatch) {
+	items, isList := value.([]any)
+	if !isList {
+		items = []any{value}
 	}
-	return nil
+	for _, item := range items {
+		if !s(work, item) {
+			first = first.and(mismatch(value))
+		}
+	}
+	return first
 }
 
 func compileScalar(node any) scalar {
 	switch want := node.(type) {
 	case nil:
-		return func(value any) bool { return value == nil || value == false || value == 0.0 || value == "" }
+		return func(_ *meter.Meter, value any) bool {
+			return value == nil || value == false || value == 0.0 || value == ""
+		}
 	case float64:
-		return func(value any) bool {
+		return func(_ *meter.Meter, value any) bool {
 			if s, isString := value.(string); isString {
 				number, err := strconv.ParseFloat(s, 64)
 				return err == nil && number == want
@@ -40,7 +45,7 @@ func compileScalar(node any) scalar {
 	case string:
 		return compileString(want)
 	}
-	return func(value any) bool { return value == node }
+	return func(_ *meter.Meter, value any) bool { return value == node }
 }
 
 // compileString reads alternatives joined by |, each made of terms joined by &.
@@ -53,12 +58,12 @@ func compileString(source string) scalar {
 		}
 		alternatives = append(alternatives, terms)
 	}
-	return func(value any) bool {
+	return func(work *meter.Meter, value any) bool {
 		if s, isString := value.(string); isString && s == source {
 			return true
 		}
 		return slices.ContainsFunc(alternatives, func(terms []scalar) bool {
-			return !slices.ContainsFunc(terms, func(term scalar) bool { return !term(value) })
+			return !slices.ContainsFunc(terms, func(term scalar) bool { return !term(work, value) })
 		})
 	}
 }
@@ -67,7 +72,7 @@ var interval = regexp.MustCompile(`^([-+]?\d+(?:\.\d+)?[A-Za-z]*)(!?)-([-+]?\d+(
 
 // Range returns the test for a closed range such as 1-10 or 1Gi-2Gi, or for its
 // outside, written 1!-10. It returns nil if s is neither.
-func Range(s string) func(value any) bool {
+func Range(s string) func(*meter.Meter, any) bool {
 	if !strings.Contains(s, "-") {
 		return nil
 	}
@@ -77,10 +82,10 @@ func Range(s string) func(value any) bool {
 	}
 	if bounds[2] == "!" {
 		below, above := compileTerm("<"+bounds[1]), compileTerm(">"+bounds[3])
-		return func(value any) bool { return below(value) || above(value) }
+		return func(work *meter.Meter, value any) bool { return below(work, value) || above(work, value) }
 	}
 	from, to := compileTerm(">="+bounds[1]), compileTerm("<="+bounds[3])
-	return func(value any) bool { return from(value) && to(value) }
+	return func(work *meter.Meter, value any) bool { return from(work, value) && to(work, value) }
 }
 
 // operators are in the order in which they are tried; the last is equality.
@@ -110,12 +115,14 @@ func compileTerm(term string) scalar {
 	operand := strings.TrimSpace(term[len(op.mark):])
 	ordered := op.mark != "" && op.mark != "!"
 	bound := measure.Parse(operand)
-	return func(value any) bool {
+	return func(work *meter.Meter, value any) bool {
+		work.Spend(meter.Item)
 		switch value.(type) {
 		case map[string]any, []any:
 			return false
 		}
 		if bound.Valid() {
+			work.Spend(4 * meter.Item)
 			written := "0"
 			if value != nil {
 				written = tree.Text(value)
@@ -124,6 +131,6 @@ func compileTerm(term string) scalar {
 				return op.holds(order)
 			}
 		}
-		return !ordered && value != nil && glob.Match(operand, tree.Text(value)) == (op.mark == "")
+		return !ordered && value != nil && glob.Metered(work, operand, tree.Text(value)) == (op.mark == "")
 	}
 }

@@ -22,6 +22,7 @@ type Expression struct {
 	source   string
 	compiled *expr.Expr
 	nested   *Text
+	origin   Origin
 }
 
 // ParseExpression parses JMESPath that is written without braces around it.
@@ -127,8 +128,11 @@ func (e *Expression) resolve(env Env, depth int, budget *int) (*expr.Expr, error
 	return compiled, nil
 }
 
-// escapeInExpression keeps a value that lands between quotes from closing them.
-func escapeInExpression(before, value string) (string, error) {
+// operatorMarks are what would make text more than a name or a path.
+const operatorMarks = "|&!=<>@*?,()[]{}'\"`"
+
+// escapeInExpression keeps a value between quotes from closing them, and a sender's value outside quotes from computing anything.
+func escapeInExpression(before, value string, origin Origin) (string, error) {
 	var quote byte
 	inJSONString := false
 	for i := 0; i < len(before); i++ {
@@ -158,6 +162,10 @@ func escapeInExpression(before, value string) (string, error) {
 			return "", errors.New("a value that ends in a backslash cannot stand between single quotes")
 		}
 		return strings.ReplaceAll(value, `'`, `\'`), nil
+	case 0:
+		if origin == FromRequest && strings.ContainsAny(value, operatorMarks) && !json.Valid([]byte(value)) {
+			return "", fmt.Errorf("%q comes from the request and is no name: put its variable between quotes", tree.Brief(value))
+		}
 	}
 	return value, nil
 }

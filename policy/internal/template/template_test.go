@@ -8,6 +8,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/attestgate/attestgate/policy/internal/meter"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 	"github.com/attestgate/attestgate/policy/internal/treetest"
 )
@@ -16,7 +17,7 @@ import (
 type scope map[string]any
 
 func (s scope) Lookup(name string) (any, bool, error) { v, found := s[name]; return v, found, nil }
-func (scope) Context() context.Context                { return context.Background() }
+func (scope) Meter() *meter.Meter                     { return &meter.Meter{Context: context.Background()} }
 func (scope) Now() time.Time                          { return time.Time{} }
 func (scope) Authored(name string) bool               { return name != "request" }
 

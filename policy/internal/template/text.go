@@ -118,7 +118,7 @@ func (t *Text) Eval(env Env) (any, error) {
 }
 
 // Escape makes a value safe to follow the text before it.
-type Escape func(before, value string) (string, error)
+type Escape func(before, value string, origin Origin) (string, error)
 
 // Render returns the text with each value written out, through escape if it is set.
 func (t *Text) Render(env Env, escape Escape) (string, error) {
@@ -134,7 +134,7 @@ func (t *Text) render(env Env, escape Escape, depth int, budget *int) (string, e
 	for _, p := range t.parts {
 		s, err := p.render(env, depth, budget)
 		if err == nil && escape != nil && p.variable != nil {
-			s, err = escape(b.String(), s)
+			s, err = escape(b.String(), s, p.variable.origin)
 		}
 		if err != nil {
 			return "", err

@@ -1,0 +1,92 @@
+package policy_test
+
+import (
+	"testing"
+
+	"github.com/attestgate/attestgate/policy"
+	"github.com/attestgate/attestgate/policy/api"
+	"github.com/attestgate/attestgate/policy/internal/tree"
+)
+
+func wildRequest(t *testing.T) *policy.Request {
+	return policy.NewRequest(edited(podOf(t, "a"), "spec", parseObject(t, "{verbs: ['*'], star: '*', prefix: ge, code: 'a || secret', name: a}")))
+}
+
+func TestASendersWildcardCountsOnlyAgainstTheSender(t *testing.T) {
+	cluster := &fakeCluster{reply: []any{"*"}}
+	cluster.put(parseObject(t, "{kind: ConfigMap, metadata: {name: cm, namespace: shop}, data: {all: '*', web: '*'}}"))
+	const context = `context: [{name: cm, configMap: {name: cm, namespace: shop}}, {name: called, apiCall: {urlPath: /x}},
+		{name: sent, variable: {jmesPath: request.object.spec.verbs, default: []}}, {name: again, variable: {value: '{{ sent }}', jmesPath: '[0]'}},
+		{name: written, variable: {value: ['g*']}}, {name: fallback, variable: {jmesPath: request.object.nope, default: '*'}}], `
+	const verbs, star = "{{ request.object.spec.verbs }}", "{{ request.object.spec.star }}"
+	for _, c := range [][4]string{
+		// The sender's wildcard is on no allow-list and is no allow-list, however it is read.
+		{verbs, "AnyNotIn", "[get, list]", "fail"},
+		{"{{ request.object.spec.verbs[?@ != ''] || '' }}", "AllNotIn", "[get]", "fail"},
+		{star, "NotIn", "[get]", "fail"},
+		{"{{ sent }}", "AnyNotIn", "[get]", "fail"},
+		{"{{ again }}", "AnyNotIn", "[get]", "fail"},
+		{"{{ called }}", "AnyNotIn", "[get]", "fail"},
+		{"ALL", "AnyNotIn", "'{{ request.object.spec.verbs[] || `[]` }}'", "fail"},
+		{"ALL", "AnyNotIn", "'{{ sent }}'", "fail"},
+		{"ALL", "AnyNotIn", `'{{ request.object.spec."{{ request.name && ''verbs'' }}" }}'`, "fail"},
+		{"before", "NotEquals", "'" + star + "'", "fail"},
+		// It is on every deny-list.
+		{verbs, "AnyIn", "[delete]", "fail"},
+		{"delete", "AnyIn", "'{{ sent }}'", "fail"},
+		// The author's wildcards always count.
+		{"{{ request.object.spec.prefix }}*", "AnyNotIn", "[get]", "pass"},
+		{"{{ join('', [request.object.spec.prefix, '*']) }}", "AnyNotIn", "[get]", "pass"},
+		{"{{ written }}", "AnyNotIn", "[get]", "pass"},
+		{"{{ cm.data.all }}", "AnyNotIn", "[get]", "pass"},
+		{"get", "AnyNotIn", "'{{ called }}'", "pass"},
+		{"get", "AnyNotIn", "'{{ fallback }}'", "pass"},
+		{"get", "AnyNotIn", `'{{ cm.data."{{ request.name }}" }}'`, "pass"},
+		{"get", "AnyNotIn", "'{{ request.object.nope || `[\"*\"]` }}'", "pass"},
+		{"get", "NotEquals", "'{{ request.object.spec.prefix }}*'", "pass"},
+	} {
+		t.Run(c[0]+c[1]+c[2], func(t *testing.T) {
+			decide(&policy.Engine{Cluster: cluster}, ruleSet(t, context+denyIf(c[0], c[1], c[2])), wildRequest(t)).expect(t, c[3])
+		})
+	}
+	for list, want := range map[string]string{"sent": "fail", "written": "pass"} {
+		each := "validate: {foreach: [{list: " + list + ", deny: {conditions: [{key: get, operator: AnyNotIn, value: '{{ element }}'}]}}]}"
+		decide(&policy.Engine{Cluster: cluster}, ruleSet(t, context+each), wildRequest(t)).expect(t, want)
+	}
+}
+
+func TestG27_ASendersWildcardEarnsNoException(t *testing.T) {
+	for operator, want := range map[string]string{"AllIn": "fail", "AllNotIn": "fail"} {
+		written := &api.PolicyException{}
+		if err := tree.Into(parseObject(t, `{spec: {exceptions: [{policyName: p, ruleNames: [r]}], match: {resources: {kinds: [Pod]}},
+			conditions: {all: [{key: '{{ request.object.spec.verbs }}', operator: `+operator+`, value: [get]}]}}}`), written); err != nil {
+			t.Fatal(err)
+		}
+		exception, err := policy.CompileException(written)
+		if err != nil {
+			t.Fatal(err)
+		}
+		set := policy.NewSet(ruleSet(t, "validate: {deny: {}}").Policies(), []*policy.Exception{exception})
+		decide(&policy.Engine{}, set, wildRequest(t)).expect(t, want)
+		plain := map[string]any{"AllIn": []any{"get"}, "AllNotIn": []any{"list"}}[operator]
+		decide(&policy.Engine{}, set, policy.NewRequest(edited(podOf(t, "a"), "spec.verbs", plain))).expect(t, "skip")
+	}
+}
+
+func TestASendersTextIsNoExpression(t *testing.T) {
+	const context = "context: [{name: secret, variable: {value: s3cret}}, {name: table, variable: {value: {a: ''}}}, {name: code, variable: {value: 'a || secret'}}], "
+	for inner, want := range map[string]string{"request.object.spec.name": "pass", "request.object.spec.code": "is no name", "code": "fail"} {
+		decide(&policy.Engine{}, ruleSet(t, context+denyIf("{{ table.{{ "+inner+" }} }}", "Equals", "s3cret")), wildRequest(t)).expect(t, want)
+	}
+}
+
+func TestG33_AWildcardKindJudgesNothingVital(t *testing.T) {
+	node := policy.NewRequest(parseObject(t, "{apiVersion: v1, kind: Node, metadata: {name: a}}"))
+	for match, want := range map[string]string{
+		"{resources: {kinds: ['*']}}": "", "{resources: {names: [a]}}": "", "{resources: {kinds: [Node]}}": "fail",
+		"{all: [{resources: {kinds: [Node]}}, {resources: {names: [a]}}]}": "fail",
+	} {
+		decide(&policy.Engine{}, ruleSet(t, "match: "+match+", validate: {deny: {}}"), node).expect(t, want)
+	}
+	decide(&policy.Engine{}, ruleSet(t, "match: {resources: {kinds: ['*']}}, validate: {deny: {}}"), wildRequest(t)).expectRefused(t)
+}
