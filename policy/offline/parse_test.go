@@ -103,6 +103,7 @@ func TestBadFilesNameLineAndCause(t *testing.T) {
 		"a: 1\n---\nplain text\n":                                         "f.yaml:3: expected an object with keys",
 		"a: .inf\n":                                                       `f.yaml:1: ".inf" is not a value`,
 		"a: 1\nb: 2\nc: caf\xe9\nd: 1\n":                                  "f.yaml:3: the text is neither UTF-8",
+		"// a pod\n{\n\"a\": 1}":                                          "f.yaml:1: a // comment",
 		"a\x00:\x00":                                                      "f.yaml:1: the text is neither UTF-8 nor UTF-16 with a byte order mark",
 		"a:\n  b: 1\n  c:\n    - x\n    - y\n   d: 1\ne: 1\n":             "f.yaml:6: did not find expected key",
 		"a: 1\nb: 2\nc: *x\nd: 1\n":                                       "f.yaml:3: unknown anchor",

@@ -25,6 +25,7 @@ var usualCauses = []struct{ line, cause string }{
 	{`^[ -]*([\w./-]+:)?\x{A0}`, "a no-break space, as copied from a web page, stands for a space"},
 	{"^```", "a Markdown code fence; remove it"},
 	{`^\s*\{\{`, "a template's {{; render the chart first"},
+	{`^\s*//`, "a // comment, which neither JSON nor YAML has"},
 	{`\x00|\x{FFFD}`, "the text is neither UTF-8 nor UTF-16 with a byte order mark; save it as UTF-8"},
 }
 
@@ -40,8 +41,8 @@ func (s section) yamlError(err error) error {
 		})
 	}
 	line = min(max(line, 1), len(lines))
-	// Some of these pass for a value, and trip the parser a line later.
-	for at := line; at >= max(line-1, 1); at-- {
+	// Some of these pass for a value, and trip the parser later.
+	for _, at := range []int{line, max(line-1, 1), 1} {
 		for _, usual := range usualCauses {
 			if regexp.MustCompile(usual.line).Match(lines[at-1]) {
 				return s.errorAt(at, errors.New(usual.cause))

@@ -58,12 +58,14 @@ type UserInfo struct {
 	ClusterRoles []string                  `json:"clusterRoles"`
 }
 
-// ReadInto decodes a file of one document, such as [Values] or [UserInfo]. An empty one changes nothing.
+// ReadInto decodes a file of one document, such as [Values] or [UserInfo]. It is an error if there is none.
 func ReadInto(ctx context.Context, target any, paths ...string) error {
 	documents, err := Read(ctx, paths...)
 	switch {
-	case err != nil || len(documents) == 0:
+	case err != nil || len(paths) == 0:
 		return err
+	case len(documents) == 0:
+		return fmt.Errorf("%s: the file is empty; write {} if that is meant", Shown(paths...))
 	case len(documents) > 1:
 		return documents[1].Errorf(nil, "a second document, where only one is read")
 	}
