@@ -60,4 +60,6 @@ type Projection struct {
 type GlobalContextStatus struct {
 	Conditions      []metav1.Condition `json:"conditions,omitempty"`
 	LastRefreshTime *metav1.Time       `json:"lastRefreshTime,omitempty"`
+	// Ready repeats the condition, for scripts written before there was one.
+	Ready *bool `json:"ready,omitempty"`
 }

@@ -16,7 +16,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/attestgate/attestgate/cache"
 	"github.com/attestgate/attestgate/policy"
@@ -35,17 +35,16 @@ type need = authorizationv1.ResourceAttributes
 
 // Checker checks permissions.
 type Checker struct {
-	client client.Client
-	kinds  *cluster.Kinds
+	cluster *cluster.Cluster
 	// granted spares the API server when many policies need the same of the gate.
 	granted *cache.Cache[need, bool]
 	// unscanned has what scans lack, by the kinds that a policy matches.
 	unscanned *cache.Cache[string, string]
 }
 
-// New returns a Checker for the user behind c.
-func New(c client.Client, kinds *cluster.Kinds) *Checker {
-	return &Checker{c, kinds, cache.New[need, bool](cache.Options{MaxEntries: 4096}), cache.New[string, string](cache.Options{MaxEntries: 1024})}
+// New returns a Checker for the gate behind c.
+func New(c *cluster.Cluster) *Checker {
+	return &Checker{c, cache.New[need, bool](cache.Options{MaxEntries: 4096}), cache.New[string, string](cache.Options{MaxEntries: 1024})}
 }
 
 // Author returns an error if a user could not do directly what a policy would have the gate write and copy.
@@ -56,7 +55,7 @@ func (c *Checker) Author(ctx context.Context, p *policy.Policy, author authentic
 	}
 	for _, rule := range p.Rules {
 		for _, a := range rule.Access {
-			if resource, err := c.kinds.Find(a.Kind.GroupVersion().String(), a.Kind.Kind); err == nil && p.Namespace != "" && !resource.Namespaced {
+			if resource, err := c.cluster.Kinds.Find(a.Kind.GroupVersion().String(), a.Kind.Kind); err == nil && p.Namespace != "" && !resource.Namespaced {
 				return fmt.Errorf("rule %s: a Policy cannot reach %s, which is at cluster scope", rule.Name, a.Kind.Kind)
 			}
 		}
@@ -64,7 +63,7 @@ func (c *Checker) Author(ctx context.Context, p *policy.Policy, author authentic
 			review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
 				ResourceAttributes: &n, User: author.Username, UID: author.UID, Groups: author.Groups, Extra: extra,
 			}}
-			err := c.client.Create(ctx, review)
+			err := c.ask(ctx, "subjectaccessreviews", review)
 			return review.Status.Allowed, err
 		})
 		if lacks != "" || err != nil {
@@ -80,7 +79,7 @@ func (c *Checker) Check(ctx context.Context, p *policy.Policy) (remarks []string
 	allowed := func(ctx context.Context, n need) (bool, error) {
 		return c.granted.Get(ctx, n, func(ctx context.Context) (cache.Entry[bool], error) {
 			review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &n}}
-			if err := c.client.Create(ctx, review); err != nil || !review.Status.Allowed {
+			if err := c.ask(ctx, "selfsubjectaccessreviews", review); err != nil || !review.Status.Allowed {
 				return cache.Entry[bool]{}, err
 			}
 			return cache.Entry[bool]{Value: true, TTL: 10 * time.Second}, nil
@@ -120,6 +119,10 @@ func (c *Checker) Check(ctx context.Context, p *policy.Policy) (remarks []string
 	return remarks, nil
 }
 
+func (c *Checker) ask(ctx context.Context, resource string, review metav1.Object) error {
+	return work.At(c.cluster, authorizationv1.SchemeGroupVersion.WithResource(resource), "").Save(ctx, review, review)
+}
+
 func synchronizes(rule *policy.Rule) bool {
 	return rule.Type == policy.GenerateRule && rule.Spec.Generate.Synchronize
 }
@@ -127,7 +130,7 @@ func synchronizes(rule *policy.Rule) bool {
 // reads returns what it takes to see the objects that some routes cover.
 func (c *Checker) reads(routes []policy.Route, verbs ...string) (needs []need) {
 	for _, route := range routes {
-		for _, r := range work.Resources(c.kinds, route) {
+		for _, r := range work.Resources(c.cluster.Kinds, route) {
 			needs = append(needs, each(need{Group: r.Group, Resource: r.Resource}, verbs...)...)
 		}
 	}
@@ -139,7 +142,7 @@ func (c *Checker) reads(routes []policy.Route, verbs ...string) (needs []need) {
 func (c *Checker) writes(rule *policy.Rule, author bool) (needs []need) {
 	for _, a := range rule.Access {
 		n := need{Group: "*", Resource: "*", Subresource: literal(a.SubResource), Namespace: cmp.Or(rule.Policy.Namespace, literal(a.Namespace)), Name: literal(a.Name)}
-		if resource, err := c.kinds.Find(a.Kind.GroupVersion().String(), a.Kind.Kind); err == nil {
+		if resource, err := c.cluster.Kinds.Find(a.Kind.GroupVersion().String(), a.Kind.Kind); err == nil {
 			if n.Group, n.Resource = resource.Group, resource.Resource; !resource.Namespaced {
 				n.Namespace = ""
 			}
@@ -151,7 +154,7 @@ func (c *Checker) writes(rule *policy.Rule, author bool) (needs []need) {
 		anyName.Name, whole.Subresource = "", ""
 		switch {
 		case a.Source || rule.Type == policy.MutateExistingRule:
-			if needs = append(needs, each(whole, "get")...); a.Name == "" || strings.ContainsAny(a.Name, "*?") || a.Namespace == "" && n.Namespace == "" {
+			if needs = append(needs, each(whole, "get")...); a.Name == "" || strings.ContainsAny(a.Name+a.Namespace, "*?") || a.Namespace == "" && n.Namespace == "" {
 				whole.Name = ""
 				needs = append(needs, each(whole, "list")...)
 			}

@@ -20,7 +20,6 @@ import (
 
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/webhook"
-	"github.com/attestgate/attestgate/webhook/cluster"
 	"github.com/attestgate/attestgate/webhook/internal/work"
 )
 
@@ -58,9 +57,8 @@ func (g *Generator) Commit(ctx context.Context, a webhook.Admission) error {
 	}
 	if name != "" {
 		// A request that is sent again, or through a second webhook, has the same name.
-		secret := g.newSecret(name)
-		if err = g.save(ctx, secret, record); apierrors.IsAlreadyExists(err) {
-			err = g.Client.Update(ctx, secret)
+		if err = g.save(ctx, newSecret(name), record); apierrors.IsAlreadyExists(err) {
+			err = g.overwrite(ctx, name, record)
 		}
 	}
 	if err != nil && required {
@@ -84,15 +82,11 @@ func (g *Generator) stored(ctx context.Context, request *policy.Request) (object
 		}
 	}
 	named := work.Reference(object)
-	client, err := g.clientFor(named)
+	client, err := work.For(g.Cluster, named)
 	if err != nil {
 		return nil, err
 	}
-	live, err := work.Get(ctx, client, named.Name)
-	if live == nil {
-		return nil, err
-	}
-	return cluster.ToObject(live), nil
+	return client.Object(ctx, named.Name, false)
 }
 
 func ofOtherKind(request *policy.Request) bool {

@@ -8,15 +8,19 @@ package generate
 import (
 	"context"
 	"encoding/json"
+	"fmt"
+	"log/slog"
+	"maps"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
+	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/attestgate/attestgate/cache"
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/webhook/cluster"
 	"github.com/attestgate/attestgate/webhook/internal/work"
@@ -26,6 +30,8 @@ const (
 	workers = 4
 	// wakeDelay makes one pass of a burst of changes, and bounds a fight with another controller.
 	wakeDelay = 200 * time.Millisecond
+	// maxNotes bounds the rules and the objects that a term remembers something of.
+	maxNotes = 4096
 )
 
 // Options configures a Generator.
@@ -33,8 +39,7 @@ type Options struct {
 	Cluster  *cluster.Cluster
 	Policies *cluster.Policies
 	Engine   *policy.Engine
-	// Client keeps the records in Namespace, the gate's own.
-	Client    client.Client
+	// Namespace is the gate's own, where the records are.
 	Namespace string
 	// Judges reports whether an object is in a namespace that the gate judges.
 	Judges func(context.Context, policy.Object) bool
@@ -47,19 +52,20 @@ type Options struct {
 // Generator applies the rules that write other objects than the one admitted.
 type Generator struct {
 	Options
-	rules func(*policy.Set) map[ruleName]*rule
+	secrets work.Client
+	rules   func(*policy.Set) map[ruleName]*rule
 	// inherited are the policies that were there when the process started.
-	inherited sets.Set[string]
-	// sparing holds the rules last seen to leave their objects behind, which may go before each binding has noted that.
-	sparing sync.Map
+	inherited map[string]bool
 }
 
 // New returns a Generator, which starts nothing.
 func New(options Options) *Generator {
-	g := &Generator{Options: options, inherited: sets.New[string]()}
-	g.rules = work.PerSet(g.indexRules)
+	g := &Generator{
+		Options: options, secrets: work.At(options.Cluster, corev1.SchemeGroupVersion.WithResource("secrets"), options.Namespace),
+		rules: work.PerSet(indexRules), inherited: map[string]bool{},
+	}
 	for name := range g.current() {
-		g.inherited.Insert(name.Policy)
+		g.inherited[name.Policy] = true
 	}
 	return g
 }
@@ -77,27 +83,28 @@ type rule struct {
 	text string
 }
 
-func (g *Generator) indexRules(set *policy.Set) map[ruleName]*rule {
+func indexRules(set *policy.Set) map[ruleName]*rule {
 	rules := map[ruleName]*rule{}
 	for _, p := range set.Policies() {
 		for _, r := range p.Rules {
-			if r.Type == policy.GenerateRule || r.Type == policy.MutateExistingRule {
+			if writes(r) {
 				text, _ := json.Marshal(r.Spec)
 				name := ruleName{p.Key(), r.Name}
 				rules[name] = &rule{r, name, set.Only(r), string(text)}
-				if r.Type == policy.GenerateRule && (r.Spec.Generate.OrphanDownstreamOnPolicyDelete || !r.Spec.Generate.Synchronize) {
-					g.sparing.Store(name, true)
-				} else {
-					g.sparing.Delete(name)
-				}
 			}
 		}
 	}
 	return rules
 }
 
+func writes(r *policy.Rule) bool {
+	return r.Type == policy.GenerateRule || r.Type == policy.MutateExistingRule
+}
+
 // mentions is true of every rule that reads a variable with the word in its path, and of some others.
-func (r *rule) mentions(word string) bool { return strings.Contains(r.text, word) }
+func (r *rule) mentions(word string) bool {
+	return strings.Contains(r.text, word) || strings.Contains(fmt.Sprint(r.Policy.MatchConditions), word)
+}
 
 func (r *rule) synchronizes() bool {
 	return r.Type == policy.GenerateRule && r.Spec.Generate.Synchronize
@@ -107,45 +114,97 @@ func (r *rule) synchronizes() bool {
 type term struct {
 	*Generator
 	queue   *work.Queue[string] // of records' names
-	records *work.Watcher
+	records *cluster.Mirror[work.Version]
 	inputs  *inputs
 	ledger  *ledger
+	// notes are on the rules of the last hour, which may go before each binding has seen their last edit.
+	notes *cache.Cache[ruleName, note]
+	// echoes counts, for a minute, the triggers that the gate's own writes to an object caused.
+	echoes *cache.Cache[types.UID, *atomic.Int32]
+	// sweeps has the latest sweep of each policy. It is nil until the term's first.
+	sweeps map[string]*sweep
 }
 
 // Run serves triggers and keeps synchronized objects in step until ctx ends.
 func (g *Generator) Run(ctx context.Context) error {
-	secrets := corev1.SchemeGroupVersion.WithResource("secrets")
-	snapshot := g.Policies.Current()
-	if left, err := g.Cluster.Metadata.Resource(secrets).Namespace(g.Namespace).List(ctx, metav1.ListOptions{Limit: 1, LabelSelector: recordLabel}); err != nil || len(left.Items) == 0 {
-		for ; len(g.rules(snapshot.Set)) == 0; snapshot = g.Policies.Current() {
-			select {
-			case <-ctx.Done():
-				return nil
-			case <-snapshot.Stale:
-			}
+	var left metav1.PartialObjectMetadataList
+	if err := g.secrets.List(ctx, recordLabel, 1, &left); err != nil || len(left.Items) == 0 {
+		work.Follow(ctx, g.Cluster.Kinds, g.Policies, func(set *policy.Set) bool { return len(g.rules(set)) == 0 })
+	}
+	t := &term{
+		Generator: g, queue: work.NewQueue[string]("generate", 25*time.Millisecond),
+		notes: cache.New[ruleName, note](cache.Options{MaxEntries: maxNotes}), echoes: cache.New[types.UID, *atomic.Int32](cache.Options{MaxEntries: maxNotes}),
+	}
+	defer t.queue.ShutDown()
+	t.inputs = newInputs(ctx, g.Cluster, func(record string) { t.queue.AddAfter(record, wakeDelay) })
+	source := cluster.Source{Resource: g.secrets.GroupVersionResource, Namespace: g.Namespace, Selector: recordLabel}
+	t.records = cluster.WatchMetadata(ctx, g.Cluster, source, work.KeepVersion, func(name types.NamespacedName, _, _ work.Version) {
+		t.queue.Forget(name.Name) // a request that is sent again starts afresh
+		t.queue.Add(name.Name)
+	})
+	for err := t.open(ctx); err != nil; err = t.open(ctx) {
+		if ctx.Err() == nil {
+			slog.Error("generate and mutate-existing rules wait for their records", "error", err)
+		}
+		if !work.Sleep(ctx, 5*time.Second) {
+			return nil
 		}
 	}
-	t := &term{Generator: g, queue: work.NewQueue[string]("generate", 25*time.Millisecond), ledger: g.openLedger(ctx)}
-	if t.ledger == nil {
-		return nil
-	}
-	t.inputs = newInputs(ctx, g.Cluster, func(record string) { t.queue.AddAfter(record, wakeDelay) })
-	t.records = work.Watch(ctx, g.Cluster, secrets, g.Namespace, recordLabel, func(change work.Change) {
-		t.queue.Forget(change.Name) // a request that is sent again starts afresh
-		t.queue.Add(change.Name)
-	})
-	t.records.Wait()
-	var running sync.WaitGroup
-	defer running.Wait()
-	running.Go(func() { t.ledger.keepSaved(ctx) })
-	running.Go(func() {
-		t.queue.Run(ctx, workers, func(ctx context.Context, name string) error {
-			if strings.HasPrefix(name, triggerPrefix) {
-				return t.serveRecord(ctx, name)
-			}
-			return t.synchronize(ctx, name)
+	sweeps := work.NewChore()
+	t.ledger.savedDuring(ctx,
+		func() { t.queue.Run(ctx, workers, t.handle) },
+		func() { t.followRules(ctx, sweeps) },
+		func() {
+			sweeps.Run(ctx, slog.With("queue", "generate"), g.Interval, func(periodic bool) error { return t.sweepAll(ctx, periodic) })
 		})
-	})
-	t.followPolicies(ctx)
 	return nil
+}
+
+// open reads the ledger. What is written down is served from its record, and not a second time as missed.
+func (t *term) open(ctx context.Context) (err error) {
+	if err := t.records.Wait(ctx); err != nil {
+		return err
+	}
+	if t.ledger, err = t.openLedger(ctx); err != nil {
+		return err
+	}
+	for _, name := range t.waiting() {
+		var record trigger
+		if secret, err := t.load(ctx, name, &record); secret == nil {
+			return err
+		} else if record.Operation == admissionv1.Create {
+			t.ledger.see(record.Trigger.UID)
+		}
+	}
+	return nil
+}
+
+func (t *term) handle(ctx context.Context, name string) error {
+	if strings.HasPrefix(name, triggerPrefix) {
+		return t.serveRecord(ctx, name)
+	}
+	return t.synchronize(ctx, name)
+}
+
+// followRules looks over every record when a rule changes, and leaves existing objects to the sweeps.
+func (t *term) followRules(ctx context.Context, sweeps work.Chore) {
+	var last map[ruleName]*rule
+	work.Follow(ctx, t.Cluster.Kinds, t.Policies, func(set *policy.Set) bool {
+		rules := t.rules(set)
+		if !maps.EqualFunc(last, rules, func(a, b *rule) bool { return a.Rule == b.Rule }) {
+			for name, r := range rules {
+				t.note(name, note{spares: !r.synchronizes() || r.Spec.Generate.OrphanDownstreamOnPolicyDelete})
+			}
+			t.queueAll()
+		}
+		last = rules
+		sweeps.Poke()
+		return true
+	})
+}
+
+func (t *term) queueAll() {
+	for name := range t.records.All() {
+		t.queue.Add(name.Name)
+	}
 }

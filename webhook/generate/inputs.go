@@ -20,77 +20,71 @@ type input struct {
 
 // inputs wakes each binding when something that it read changes. A resource is watched only while one is read.
 type inputs struct {
-	watch func(schema.GroupVersionResource) *work.Watcher
+	ctx     context.Context
+	cluster *cluster.Cluster
+	wake    func(record string)
 
-	mu       sync.Mutex
-	of       map[string]sets.Set[input]
-	readers  map[input]sets.Set[string]
-	watchers map[schema.GroupVersionResource]*work.Watcher
-	uses     map[schema.GroupVersionResource]int
+	mu      sync.Mutex
+	of      map[string]sets.Set[input]
+	watches map[schema.GroupVersionResource]*watch
+}
+
+type watch struct {
+	*work.Watcher[work.Version]
+	stop    context.CancelFunc
+	readers map[types.NamespacedName]sets.Set[string]
 }
 
 func newInputs(ctx context.Context, c *cluster.Cluster, wake func(record string)) *inputs {
-	x := &inputs{
-		of: map[string]sets.Set[input]{}, readers: map[input]sets.Set[string]{},
-		watchers: map[schema.GroupVersionResource]*work.Watcher{}, uses: map[schema.GroupVersionResource]int{},
-	}
-	x.watch = func(resource schema.GroupVersionResource) *work.Watcher {
-		return work.Watch(ctx, c, resource, "", "", func(change work.Change) {
-			if change.Initial {
-				return // every reader waits for the list
-			}
-			x.mu.Lock()
-			defer x.mu.Unlock()
-			for _, name := range []types.NamespacedName{change.NamespacedName, {Namespace: change.Namespace}, {}} {
-				for record := range x.readers[input{resource, name}] {
-					wake(record)
-				}
-			}
-		})
-	}
-	return x
+	return &inputs{ctx: ctx, cluster: c, wake: wake, of: map[string]sets.Set[input]{}, watches: map[schema.GroupVersionResource]*watch{}}
 }
 
 // track returns the function to call before each of a record's reads, and one that then lets go of what it no longer reads.
-func (x *inputs) track(record string) (follow func(input), done func()) {
+func (x *inputs) track(record string) (follow func(context.Context, input), done func()) {
 	read := sets.New[input]()
-	return func(in input) {
-			read.Insert(in)
-			x.add(record, in).Wait()
-		}, func() {
-			x.keep(record, read)
-		}
+	follow = func(ctx context.Context, in input) {
+		read.Insert(in)
+		_ = x.add(record, in).Begin(ctx) // a list that fails is tried again, and then wakes the readers
+	}
+	return follow, func() { x.keep(record, read) }
 }
 
-func (x *inputs) add(record string, in input) *work.Watcher {
+func (x *inputs) add(record string, in input) *watch {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if !x.of[record].Has(in) {
-		if x.of[record] == nil {
-			x.of[record] = sets.New[input]()
-		}
-		if x.readers[in] == nil {
-			x.readers[in] = sets.New[string]()
-		}
-		x.of[record].Insert(in)
-		x.readers[in].Insert(record)
-		if x.uses[in.resource]++; x.uses[in.resource] == 1 {
-			x.watchers[in.resource] = x.watch(in.resource)
-		}
+	w := x.watches[in.resource]
+	if w == nil {
+		ctx, stop := context.WithCancel(x.ctx)
+		w = &watch{stop: stop, readers: map[types.NamespacedName]sets.Set[string]{}}
+		w.Watcher = work.Watch(ctx, x.cluster, cluster.Source{Resource: in.resource}, work.KeepVersion, func(name types.NamespacedName, _, _ work.Version) {
+			x.mu.Lock()
+			defer x.mu.Unlock()
+			for _, read := range []types.NamespacedName{name, {Namespace: name.Namespace}, {}} {
+				for record := range w.readers[read] {
+					x.wake(record)
+				}
+			}
+		})
+		x.watches[in.resource] = w
 	}
-	return x.watchers[in.resource]
+	if w.readers[in.NamespacedName] == nil {
+		w.readers[in.NamespacedName] = sets.New[string]()
+	}
+	w.readers[in.NamespacedName].Insert(record)
+	return w
 }
 
 func (x *inputs) keep(record string, read sets.Set[input]) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	for in := range x.of[record].Difference(read) {
-		if x.readers[in].Delete(record).Len() == 0 {
-			delete(x.readers, in)
+		w := x.watches[in.resource]
+		if w.readers[in.NamespacedName].Delete(record).Len() == 0 {
+			delete(w.readers, in.NamespacedName)
 		}
-		if x.uses[in.resource]--; x.uses[in.resource] == 0 {
-			x.watchers[in.resource].Stop()
-			delete(x.watchers, in.resource)
+		if len(w.readers) == 0 {
+			w.stop()
+			delete(x.watches, in.resource)
 		}
 	}
 	if x.of[record] = read; read.Len() == 0 {

@@ -6,14 +6,10 @@ import (
 	"encoding/json"
 	"log/slog"
 	"maps"
-	"strings"
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/attestgate/attestgate/webhook/internal/work"
 )
@@ -24,8 +20,8 @@ const (
 	clockSlack = 5 * time.Second
 	// maxSeen keeps the ledger within a Secret. Past it, a new leader may serve a trigger a second time.
 	maxSeen = 8192
-	// maxEchoes is how often in a minute the gate's own writes to one object may trigger rules.
-	maxEchoes = 10
+	// lastSaveTime ends the last save before another leader can start, even if the Lease was lost.
+	lastSaveTime = 2 * time.Second
 )
 
 // progress tells the next leader what is done.
@@ -46,57 +42,25 @@ type ledger struct {
 	generator *Generator
 	key       string
 	opened    time.Time
-	dirty     chan struct{}
+	saves     work.Chore
 
 	mu sync.Mutex
 	progress
 	// caughtUp lets Until advance.
 	caughtUp bool
-	echoes   map[types.UID]int
 }
 
-// openLedger tries until ctx ends, and then returns nil.
-func (g *Generator) openLedger(ctx context.Context) *ledger {
-	for {
-		l := &ledger{generator: g, dirty: make(chan struct{}, 1), echoes: map[types.UID]int{}}
-		err := l.open(ctx)
-		if err == nil {
-			return l
-		}
-		if ctx.Err() == nil {
-			slog.Error("generate and mutate-existing rules wait for their records", "error", err)
-		}
-		if !work.Sleep(ctx, 5*time.Second) {
-			return nil
-		}
+func (g *Generator) openLedger(ctx context.Context) (*ledger, error) {
+	p := progress{Key: rand.Text(), Swept: map[string]string{}, Adopting: map[string]bool{}, Seen: map[types.UID]int64{}}
+	secret, err := g.load(ctx, ledgerName, &p)
+	if err == nil && secret.UID == "" {
+		maps.Copy(p.Adopting, g.inherited)
+		err = g.save(ctx, secret, p)
 	}
-}
-
-func (l *ledger) open(ctx context.Context) error {
-	g := l.generator
-	l.progress = progress{Key: rand.Text(), Swept: map[string]string{}, Adopting: map[string]bool{}, Seen: map[types.UID]int64{}}
-	secret, err := g.load(ctx, ledgerName, &l.progress)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if secret.UID == "" {
-		for key := range g.inherited {
-			l.Adopting[key] = true
-		}
-		if err := g.save(ctx, secret, l.progress); err != nil {
-			return err
-		}
-	}
-	l.key, l.opened = l.Key, secret.CreationTimestamp.Time
-	// What is written down is served from its record, and not a second time as missed.
-	return work.Pages(ctx, g.listRecords, recordLabel, func(page *corev1.SecretList) {
-		for _, secret := range page.Items {
-			var record trigger
-			if strings.HasPrefix(secret.Name, triggerPrefix) && json.Unmarshal(secret.Data[dataKey], &record) == nil && record.Operation == "CREATE" {
-				l.see(record.Trigger.UID)
-			}
-		}
-	})
+	return &ledger{generator: g, key: p.Key, opened: secret.CreationTimestamp.Time, saves: work.NewChore(), progress: p}, nil
 }
 
 // edit changes the progress.
@@ -104,10 +68,7 @@ func (l *ledger) edit(change func(*progress)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	change(&l.progress)
-	select {
-	case l.dirty <- struct{}{}:
-	default:
-	}
+	l.saves.Poke()
 }
 
 // see notes that a trigger's creation is being served.
@@ -126,39 +87,22 @@ func (l *ledger) missed(uid types.UID, created time.Time) bool {
 	return !created.Before(l.Until) && l.Seen[uid] == 0
 }
 
-// loops counts a trigger that the gate itself caused, and reports whether there have been too many.
-func (l *ledger) loops(uid types.UID) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.echoes[uid]++
-	return l.echoes[uid] > maxEchoes
-}
-
-func (l *ledger) keepSaved(ctx context.Context) {
-	minute := time.NewTicker(time.Minute)
-	defer minute.Stop()
-	for last := false; !last; {
-		// The save that follows the end of ctx is the last, also if that came during the pause.
-		select {
-		case <-ctx.Done():
-			last = true
-		case <-l.dirty:
-		case <-minute.C:
-			l.mu.Lock()
-			clear(l.echoes)
-			l.mu.Unlock()
-		}
-		if err := l.save(ctx); err != nil {
-			slog.Warn("cannot save the progress of generate rules", "error", err)
-		}
-		work.Sleep(ctx, wakeDelay)
+// savedDuring runs jobs that end with ctx. The last save comes after them all, so it misses nothing.
+func (l *ledger) savedDuring(ctx context.Context, jobs ...func()) {
+	var running sync.WaitGroup
+	for _, job := range jobs {
+		running.Go(job)
+	}
+	l.saves.Run(ctx, slog.With("secret", ledgerName), time.Minute, func(bool) error { return l.save(ctx) })
+	running.Wait()
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastSaveTime)
+	defer cancel()
+	if err := l.save(ctx); err != nil {
+		slog.Warn("cannot save the progress of generate rules", "error", err)
 	}
 }
 
-// save also works just after ctx has ended, while the Lease is still held.
 func (l *ledger) save(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
-	defer cancel()
 	l.mu.Lock()
 	if l.caughtUp {
 		l.Until = time.Now().Add(-clockSlack)
@@ -166,14 +110,5 @@ func (l *ledger) save(ctx context.Context) error {
 	}
 	text, _ := json.Marshal(l.progress)
 	l.mu.Unlock()
-	secret, err := l.generator.load(ctx, ledgerName, &progress{})
-	if err != nil {
-		return err
-	}
-	return l.generator.save(ctx, secret, json.RawMessage(text))
-}
-
-func (g *Generator) listRecords(ctx context.Context, options metav1.ListOptions) (*corev1.SecretList, error) {
-	page := &corev1.SecretList{}
-	return page, g.Client.List(ctx, page, client.InNamespace(g.Namespace), client.HasLabels{options.LabelSelector}, client.Limit(options.Limit), client.Continue(options.Continue))
+	return l.generator.overwrite(ctx, ledgerName, json.RawMessage(text))
 }

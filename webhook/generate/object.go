@@ -2,23 +2,19 @@ package generate
 
 import (
 	"context"
-	"encoding/json"
 	"maps"
 	"path"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/client-go/dynamic"
 
 	"github.com/attestgate/attestgate/policy"
-	"github.com/attestgate/attestgate/webhook/cluster"
 	"github.com/attestgate/attestgate/webhook/internal/work"
 )
 
@@ -62,7 +58,7 @@ func (v *view) wanted(result policy.Result) (all []wanted) {
 		}
 		maps.DeleteFunc(set, func(_, value string) bool { return validation.IsValidLabelValue(value) != nil })
 		addMetadata(w.object, "labels", set)
-		w.Annotations = slices.Sorted(maps.Keys(addMetadata(w.object, "annotations", map[string]string{sealAnnotation: v.term.seal(v.rule.name, v.cause.Trigger, w.made)})))
+		w.Annotations = slices.Sorted(maps.Keys(addMetadata(w.object, "annotations", map[string]string{sealAnnotation: v.term.seal(v.rule.name, v.cause.Trigger.UID, w.place())})))
 		all = append(all, w)
 	}
 	return all
@@ -106,88 +102,78 @@ func (t *term) adoptable(w wanted, live *unstructured.Unstructured) bool {
 	return w.sameLabels(live, "trigger-uid") && live.GetLabels()[work.ManagedBy] == work.Manager && !live.GetCreationTimestamp().After(t.ledger.opened)
 }
 
-func (t *term) seal(r ruleName, trigger corev1.ObjectReference, m made) string {
-	return work.Sum(t.ledger.key, r, trigger.UID, m.place())
+func (t *term) seal(r ruleName, trigger types.UID, at place) string {
+	return work.Sum(t.ledger.key, r, trigger, at)
+}
+
+func (t *term) sealedFor(r ruleName, trigger types.UID, live *unstructured.Unstructured) bool {
+	return live.GetAnnotations()[sealAnnotation] == t.seal(r, trigger, made{ObjectReference: work.Reference(live.Object)}.place())
 }
 
 // sealed reports whether the gate made an object for the rule and trigger that its labels name.
 func (t *term) sealed(live *unstructured.Unstructured) bool {
 	label := func(name string) string { return live.GetLabels()[labelPrefix+name] }
-	b := &binding{ruleName: ruleName{path.Join(label("policy-namespace"), label("policy-name")), label("rule-name")}}
-	b.Trigger.UID = types.UID(label("trigger-uid"))
-	return b.Trigger.UID != "" && live.GetAnnotations()[sealAnnotation] == t.seal(b.ruleName, b.Trigger, made{ObjectReference: work.Reference(live.Object)})
+	return label("trigger-uid") != "" &&
+		t.sealedFor(ruleName{path.Join(label("policy-namespace"), label("policy-name")), label("rule-name")}, types.UID(label("trigger-uid")), live)
 }
 
 // owns reports whether the gate made an object for a binding. The seal covers a crash before the UID was noted.
-func (t *term) owns(b *binding, m made, live *unstructured.Unstructured) bool {
-	return live.GetUID() == m.UID || live.GetAnnotations()[sealAnnotation] == t.seal(b.ruleName, b.Trigger, m)
+func (t *term) owns(b *binding, live *unstructured.Unstructured) bool {
+	uid := live.GetUID()
+	return slices.ContainsFunc(b.Objects, func(m made) bool { return m.UID == uid }) || t.sealedFor(b.ruleName, b.Trigger.UID, live)
 }
 
 // place is where an object is, whatever its version and UID.
-func (m made) place() [4]string { return placeOf(m.ObjectReference) }
+type place [4]string
 
-func placeOf(named corev1.ObjectReference) [4]string {
-	return [4]string{named.GroupVersionKind().Group, named.Kind, named.Namespace, named.Name}
-}
-
-func (g *Generator) clientFor(named corev1.ObjectReference) (dynamic.ResourceInterface, error) {
-	resource, err := g.Cluster.Kinds.Find(named.APIVersion, named.Kind)
-	return work.Client(g.Cluster, resource, named.Namespace), err
-}
+func (m made) place() place { return place{m.GroupVersionKind().Group, m.Kind, m.Namespace, m.Name} }
 
 // create never touches an object that exists. It returns nil and no error in a namespace that is being deleted.
-func (t *term) create(ctx context.Context, r *rule, w wanted) (stored *unstructured.Unstructured, err error) {
-	client, err := t.clientFor(w.ObjectReference)
-	if err != nil {
-		return nil, err
+func (t *term) create(ctx context.Context, r *rule, w wanted) (*unstructured.Unstructured, error) {
+	object := w.object.DeepCopy()
+	if object.SetResourceVersion(""); r.Policy.ServerSideApply {
+		object.SetResourceVersion("1") // no object has this version, and it is ignored if there is no object
 	}
-	if r.Policy.ServerSideApply {
-		// No object has this version, and it is ignored if there is no object.
-		if stored, err = apply(ctx, client, w, "1"); apierrors.IsConflict(err) {
-			err = apierrors.NewAlreadyExists(corev1.Resource(w.Kind), w.Name)
-		}
-	} else {
-		stored, err = client.Create(ctx, w.object, metav1.CreateOptions{FieldManager: cluster.FieldManager})
-	}
-	if apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+	stored, err := t.write(ctx, r, object)
+	switch {
+	case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
 		return nil, nil
-	} else if err == nil {
-		work.Writes.WithLabelValues("generated").Inc()
+	case apierrors.IsConflict(err):
+		return nil, apierrors.NewAlreadyExists(corev1.Resource(w.Kind), w.Name)
 	}
 	return stored, err
 }
 
-func apply(ctx context.Context, client dynamic.ResourceInterface, w wanted, version string) (*unstructured.Unstructured, error) {
-	object := w.object.DeepCopy()
-	object.SetResourceVersion(version)
-	return client.Apply(ctx, w.Name, object, metav1.ApplyOptions{FieldManager: cluster.FieldManager, Force: true})
-}
-
 // update makes an object what is wanted. It keeps others' annotations, finalizers and owners, but none of the gate's own old annotations.
 func (t *term) update(ctx context.Context, r *rule, w wanted, live *unstructured.Unstructured, oldAnnotations []string) (*unstructured.Unstructured, error) {
-	client, err := t.clientFor(w.ObjectReference)
+	object, others := w.object.DeepCopy(), live.GetAnnotations()
+	if object.SetResourceVersion(live.GetResourceVersion()); !r.Policy.ServerSideApply {
+		maps.DeleteFunc(others, func(key, _ string) bool {
+			return slices.Contains(oldAnnotations, key) || slices.Contains(w.Annotations, key)
+		})
+		addMetadata(object, "annotations", others)
+		object.SetFinalizers(slices.Compact(slices.Sorted(slices.Values(append(object.GetFinalizers(), live.GetFinalizers()...)))))
+		if object.GetOwnerReferences() == nil {
+			object.SetOwnerReferences(live.GetOwnerReferences())
+		}
+	}
+	return t.write(ctx, r, object)
+}
+
+func (t *term) write(ctx context.Context, r *rule, object *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	client, err := work.For(t.Cluster, work.Reference(object.Object))
 	if err != nil {
 		return nil, err
 	}
-	work.Writes.WithLabelValues("generated").Inc()
+	stored := &unstructured.Unstructured{}
 	if r.Policy.ServerSideApply {
-		return apply(ctx, client, w, live.GetResourceVersion())
-	}
-	object, others := w.object.DeepCopy(), live.GetAnnotations()
-	maps.DeleteFunc(others, func(key, _ string) bool {
-		return slices.Contains(oldAnnotations, key) || slices.Contains(w.Annotations, key)
-	})
-	addMetadata(object, "annotations", others)
-	object.SetResourceVersion(live.GetResourceVersion())
-	object.SetFinalizers(slices.Compact(slices.Sorted(slices.Values(append(object.GetFinalizers(), live.GetFinalizers()...)))))
-	if object.GetOwnerReferences() == nil {
-		object.SetOwnerReferences(live.GetOwnerReferences())
-	}
-	stored, err := client.Update(ctx, object, metav1.UpdateOptions{FieldManager: cluster.FieldManager})
-	if apierrors.IsInvalid(err) {
+		err = client.Patch(ctx, object.GetName(), "", types.ApplyPatchType, object, stored)
+	} else if err = client.Save(ctx, object, stored); apierrors.IsInvalid(err) && object.GetResourceVersion() != "" {
 		// The cluster filled in a field that cannot be taken back, such as a claim's volume.
-		patch, _ := json.Marshal(object)
-		stored, err = client.Patch(ctx, w.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: cluster.FieldManager})
+		err = client.Patch(ctx, object.GetName(), "", types.MergePatchType, object, stored)
+	}
+	if err == nil {
+		work.Writes.WithLabelValues("generated").Inc()
 	}
 	return stored, err
 }

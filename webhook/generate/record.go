@@ -3,7 +3,7 @@ package generate
 import (
 	"context"
 	"encoding/json"
-	"log/slog"
+	"fmt"
 	"time"
 
 	admissionv1 "k8s.io/api/admission/v1"
@@ -12,9 +12,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	"k8s.io/client-go/util/retry"
 
 	"github.com/attestgate/attestgate/policy"
+	"github.com/attestgate/attestgate/webhook/internal/work"
 )
 
 // Records are Secrets, because a request may hold one.
@@ -82,8 +83,10 @@ type task struct {
 	// Claim only takes up what the rule made before. Adopt counts what Kyverno made for it.
 	Claim bool `json:",omitempty"`
 	Adopt bool `json:",omitempty"`
-	// Patched are the targets that are done, which a second try must not change twice.
+	// Patched are the targets that are done, each with its subresource, which a second try must not change twice.
 	Patched []types.UID `json:",omitempty"`
+	// from is the binding of a rule that is gone, whose objects this one may inherit.
+	from *binding
 }
 
 // binding is the record of what a synchronized rule keeps for one trigger. It lives as long as both do.
@@ -97,6 +100,8 @@ type binding struct {
 	Inputs string `json:",omitempty"`
 }
 
+func bindingName(r ruleName, trigger types.UID) string { return bindingPrefix + work.Sum(r, trigger) }
+
 // made is one object of a binding. It has a UID once it is the gate's.
 type made struct {
 	corev1.ObjectReference
@@ -107,21 +112,22 @@ type made struct {
 	Annotations []string `json:",omitempty"`
 }
 
-// load reads a record. Its Secret has no UID if there is none.
+// load reads a record. Its Secret has no UID if there is none, and is nil if that could not be found out.
 func (g *Generator) load(ctx context.Context, name string, record any) (*corev1.Secret, error) {
-	secret := g.newSecret(name)
-	if err := g.Client.Get(ctx, client.ObjectKeyFromObject(secret), secret); err != nil {
-		return secret, client.IgnoreNotFound(err)
-	}
-	err := json.Unmarshal(secret.Data[dataKey], record)
+	secret, err := work.Get[corev1.Secret](ctx, g.secrets, name)
 	if err != nil {
-		slog.Error("a record cannot be read: delete its Secret", "name", name)
+		return nil, err
+	} else if secret == nil {
+		return newSecret(name), nil
 	}
-	return secret, err
+	if err := json.Unmarshal(secret.Data[dataKey], record); err != nil {
+		return secret, fmt.Errorf("the Secret %s cannot be read, so restore or delete it: %w", name, err)
+	}
+	return secret, nil
 }
 
-func (g *Generator) newSecret(name string) *corev1.Secret {
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: g.Namespace, Name: name}, Type: recordLabel}
+func newSecret(name string) *corev1.Secret {
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Type: recordLabel}
 	if name != ledgerName {
 		secret.Labels = map[string]string{recordLabel: "true"}
 	}
@@ -134,12 +140,22 @@ func (g *Generator) save(ctx context.Context, secret *corev1.Secret, record any)
 	if err != nil || string(text) == string(secret.Data[dataKey]) {
 		return err
 	}
-	if secret.Data = map[string][]byte{dataKey: text}; secret.UID == "" {
-		return g.Client.Create(ctx, secret)
-	}
-	return g.Client.Update(ctx, secret)
+	next := *secret
+	next.Data = map[string][]byte{dataKey: text}
+	return g.secrets.Save(ctx, &next, secret)
+}
+
+// overwrite writes a record whatever it held.
+func (g *Generator) overwrite(ctx context.Context, name string, record any) error {
+	return retry.OnError(retry.DefaultRetry, work.Raced, func() error {
+		secret, err := g.load(ctx, name, new(any))
+		if secret == nil {
+			return err
+		}
+		return g.save(ctx, secret, record)
+	})
 }
 
 func (g *Generator) remove(ctx context.Context, secret *corev1.Secret) error {
-	return client.IgnoreNotFound(g.Client.Delete(ctx, secret, client.Preconditions{ResourceVersion: &secret.ResourceVersion}))
+	return g.secrets.Delete(ctx, secret.Name, metav1.Preconditions{ResourceVersion: &secret.ResourceVersion})
 }

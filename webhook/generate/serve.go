@@ -2,20 +2,22 @@ package generate
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"gomodules.xyz/jsonpatch/v2"
 	admissionv1 "k8s.io/api/admission/v1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/util/retry"
 
+	"github.com/attestgate/attestgate/cache"
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/webhook/cluster"
 	"github.com/attestgate/attestgate/webhook/internal/work"
@@ -28,6 +30,8 @@ const (
 	maxTries = 24
 	// With more than maxWaiting triggers written down, one whose rule fails is not tried again.
 	maxWaiting = 2000
+	// maxEchoes is how often in a minute the gate's own writes to one object may trigger rules.
+	maxEchoes = 10
 )
 
 // serveRecord serves a trigger that was written down, and deletes it when nothing is left to do.
@@ -37,27 +41,22 @@ func (t *term) serveRecord(ctx context.Context, name string) error {
 	if err != nil || secret.UID == "" {
 		return err
 	}
-	young := time.Since(record.At) < requestTime
 	object, current, err := t.confirm(ctx, &record)
-	if err == nil && !record.Confirmed && young {
+	if err == nil && !record.Confirmed && time.Since(record.At) < requestTime {
 		return work.ErrLater
 	}
 	if err == nil && current {
 		if record.Operation == admissionv1.Create {
 			t.ledger.see(record.Trigger.UID)
 		}
-		// Another replica may have known a policy sooner.
-		if rules := t.current(); young && slices.ContainsFunc(record.Tasks, func(k task) bool { return rules[k.ruleName] == nil }) && t.queue.NumRequeues(name) < 8 {
-			return work.ErrLater
-		}
-		if record.FromGate && t.ledger.loops(record.Trigger.UID) {
+		if record.FromGate && t.loops(ctx, record.Trigger.UID) {
 			work.Dropped.WithLabelValues("trigger").Inc()
 		} else if err = t.serve(ctx, &record, object); err != nil {
 			err = errors.Join(err, t.save(ctx, secret, record))
 		}
 	}
 	if err != nil {
-		if t.queue.NumRequeues(name) < maxTries && (!record.Confirmed || t.waiting() <= maxWaiting) {
+		if t.queue.NumRequeues(name) < maxTries && (!record.Confirmed || len(t.waiting()) <= maxWaiting) {
 			return err
 		}
 		work.Dropped.WithLabelValues("trigger").Inc()
@@ -65,13 +64,22 @@ func (t *term) serveRecord(ctx context.Context, name string) error {
 	return t.remove(ctx, secret)
 }
 
-func (t *term) waiting() (triggers int) {
-	t.records.Each(func(name types.NamespacedName, _ work.Version) {
+// waiting names the triggers that are written down.
+func (t *term) waiting() (names []string) {
+	for name := range t.records.All() {
 		if strings.HasPrefix(name.Name, triggerPrefix) {
-			triggers++
+			names = append(names, name.Name)
 		}
+	}
+	return names
+}
+
+// loops counts a trigger that the gate itself caused, and reports whether there have been too many.
+func (t *term) loops(ctx context.Context, uid types.UID) bool {
+	count, err := t.echoes.Get(ctx, uid, func(context.Context) (cache.Entry[*atomic.Int32], error) {
+		return cache.Entry[*atomic.Int32]{Value: &atomic.Int32{}, TTL: time.Minute}, nil
 	})
-	return triggers
+	return err == nil && count.Add(1) > maxEchoes
 }
 
 // confirm looks for the request's effect in the cluster. It returns the trigger as it
@@ -99,12 +107,19 @@ func (t *term) confirm(ctx context.Context, record *trigger) (object policy.Obje
 
 // serve runs a trigger's tasks, and leaves those that failed in it.
 func (t *term) serve(ctx context.Context, record *trigger, object policy.Object) (errs error) {
-	rules := t.current()
+	set := t.Policies.Current().Set
 	var left []task
 	var applied *rule
 	for _, k := range record.Tasks {
-		r := rules[k.ruleName]
-		if r == nil || applied != nil && applied.Policy == r.Policy && applied.Type == r.Type && r.Policy.AppliesOne() {
+		r := t.rules(set)[k.ruleName]
+		if r == nil {
+			// Another replica may have known the policy sooner.
+			if err := t.awaitPolicy(ctx, set, k.Policy); err != nil {
+				left, errs = append(left, k), errors.Join(errs, err)
+			}
+			continue
+		}
+		if applied != nil && applied.Policy == r.Policy && applied.Type == r.Type && r.Policy.AppliesOne() {
 			continue
 		}
 		apply := t.generate
@@ -112,7 +127,7 @@ func (t *term) serve(ctx context.Context, record *trigger, object policy.Object)
 			apply = t.mutate
 		}
 		if passed, err := apply(ctx, r, &k, &record.cause, object); err != nil {
-			if !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
+			if !work.Raced(err) {
 				t.Failed(r.Rule, record.Trigger, err)
 			}
 			left, errs = append(left, k), errors.Join(errs, fmt.Errorf("%s/%s: %w", k.Policy, k.Rule, err))
@@ -132,9 +147,10 @@ func (t *term) mutate(ctx context.Context, r *rule, k *task, c *cause, object po
 			return errorOf(result)
 		}
 		for _, target := range result.Details.Targets {
-			if uid := work.Reference(target.Original).UID; !slices.Contains(k.Patched, uid) {
-				if err := t.patch(ctx, target); err == nil || apierrors.IsNotFound(err) {
-					k.Patched = append(k.Patched, uid)
+			named := work.Reference(target.Original)
+			if id := named.UID + types.UID(target.SubResource); !slices.Contains(k.Patched, id) {
+				if err := t.patch(ctx, named, target); err == nil || work.IsGone(err, named.Name) {
+					k.Patched = append(k.Patched, id)
 				} else if errs == nil || apierrors.IsConflict(err) {
 					errs = err
 				}
@@ -146,24 +162,15 @@ func (t *term) mutate(ctx context.Context, r *rule, k *task, c *cause, object po
 }
 
 // patch sends only what the rule changed, so that no other field passes through a float64.
-func (t *term) patch(ctx context.Context, target policy.Target) error {
-	named, metadata := work.Reference(target.Original), target.Original["metadata"].(policy.Object)
-	client, err := t.clientFor(named)
+func (t *term) patch(ctx context.Context, named corev1.ObjectReference, target policy.Target) error {
+	client, err := work.For(t.Cluster, named)
 	if err != nil {
 		return err
 	}
 	// Naming the version makes the API server answer Conflict, where a failed test would read as Invalid.
-	patch, err := json.Marshal(append(policy.Diff(target.Original, target.Patched), jsonpatch.NewOperation("add", "/metadata/resourceVersion", metadata["resourceVersion"])))
-	if err != nil {
-		return err
-	}
-	var subResources []string
-	if target.SubResource != "" {
-		subResources = []string{target.SubResource}
-	}
+	version := jsonpatch.NewOperation("add", "/metadata/resourceVersion", target.Original["metadata"].(policy.Object)["resourceVersion"])
 	work.Writes.WithLabelValues("mutated").Inc()
-	_, err = client.Patch(ctx, named.Name, types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: cluster.FieldManager}, subResources...)
-	return err
+	return client.Patch(ctx, named.Name, target.SubResource, types.JSONPatchType, append(policy.Diff(target.Original, target.Patched), version), nil)
 }
 
 // generate creates what a rule asks for, or binds a synchronized rule to its trigger.
@@ -173,42 +180,48 @@ func (t *term) generate(ctx context.Context, r *rule, k *task, c *cause, object 
 	if passed = result.Status == policy.Pass; !passed && (result.Status != policy.Error || k.Claim && !k.Adopt) {
 		return false, nil
 	}
-	if !r.synchronizes() || !c.lasts() {
-		errs := errorOf(result)
-		for _, want := range v.wanted(result) {
-			_, err := t.create(ctx, r, want)
-			if !apierrors.IsAlreadyExists(err) {
-				errs = errors.Join(errs, err)
-			}
+	if r.synchronizes() && c.lasts() {
+		return passed, t.bind(ctx, v, k, result)
+	}
+	errs := errorOf(result)
+	for _, want := range v.wanted(result) {
+		if _, err := t.create(ctx, r, want); !apierrors.IsAlreadyExists(err) {
+			errs = errors.Join(errs, err)
 		}
-		return passed, errs
 	}
+	return passed, errs
+}
 
-	b := binding{cause: *c, ruleName: r.name, Orphan: r.Spec.Generate.OrphanDownstreamOnPolicyDelete}
-	var old binding
-	secret, err := t.load(ctx, bindingPrefix+work.Sum(r.name, c.Trigger.UID), &old)
+// bind writes a binding down. The record's watch takes it from there, also if the rule gave an error.
+func (t *term) bind(ctx context.Context, v *view, k *task, result policy.Result) error {
+	b := &binding{ruleName: v.rule.name}
+	secret, err := t.load(ctx, bindingName(b.ruleName, v.cause.Trigger.UID), b)
 	if err != nil {
-		return false, err
+		return err
 	}
-	if b.Objects, b.Inputs = old.Objects, old.Inputs; secret.UID != "" && c.Scan {
-		b.cause = old.cause
+	if b.Orphan = v.rule.Spec.Generate.OrphanDownstreamOnPolicyDelete; secret.UID == "" || !v.cause.Scan && !k.Claim {
+		b.cause = *v.cause
 	}
+	taken := sets.New[place]()
 	if k.Claim || k.Adopt {
 		for _, want := range v.wanted(result) {
 			live, err := v.read(ctx, want.ObjectReference)
 			if err != nil {
-				return false, err
+				return err
 			}
-			if live != nil && (t.owns(&b, want.made, live) || k.Adopt && t.adoptable(want, live)) {
+			if live != nil && (t.owns(b, live) || k.Adopt && t.adoptable(want, live) || k.from != nil && t.owns(k.from, live)) {
 				b.entry(want.made).UID = live.GetUID()
+				taken.Insert(want.place())
 			}
-		}
-		if k.Claim && b.Objects == nil {
-			return false, errorOf(result)
 		}
 	}
-	// The record's watch takes it from here, also after an error.
-	return passed, t.save(ctx, secret, b)
+	if k.Claim && len(taken) == 0 {
+		return errorOf(result)
+	}
+	if err = t.save(ctx, secret, b); err == nil && k.from != nil {
+		k.from.Objects = slices.DeleteFunc(k.from.Objects, func(m made) bool { return taken.Has(m.place()) })
+	}
+	return err
 }
 
 func errorOf(result policy.Result) error {

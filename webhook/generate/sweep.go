@@ -1,129 +1,128 @@
 package generate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"slices"
 	"time"
 
 	admissionv1 "k8s.io/api/admission/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/webhook/cluster"
 	"github.com/attestgate/attestgate/webhook/internal/work"
 )
 
-// retrySweepAfter is the wait after existing triggers could not be listed.
-const retrySweepAfter = 15 * time.Second
-
 // sweep is one pass over the existing objects that one policy's rules select.
 type sweep struct {
 	*term
-	rules []*rule
+	stored cluster.Stored
+	rules  []*rule
 	// created is when the policy was. It is fresh if this generation was never swept, and known if any was.
 	created             time.Time
 	fresh, known, adopt bool
 	// starting marks the first pass of a term, and periodic one at the interval.
 	starting, periodic bool
-	// ran are the rules that need no second trigger.
-	ran map[*rule]bool
+	// done holds the resources, triggers and rules that another try must not repeat. It is nil once all are.
+	done sets.Set[any]
 }
 
-// followPolicies serves existing triggers when a policy comes or changes, when a term starts and at the interval.
-func (t *term) followPolicies(ctx context.Context) {
-	interval := time.NewTicker(t.Interval)
-	defer interval.Stop()
-	var last map[ruleName]*rule
-	for starting, periodic := true, false; ctx.Err() == nil; {
-		snapshot := t.Policies.Current()
-		rules := t.rules(snapshot.Set)
-		if periodic || !maps.EqualFunc(last, rules, func(a, b *rule) bool { return a.Rule == b.Rule }) {
-			t.records.Each(func(name types.NamespacedName, _ work.Version) { t.queue.Add(name.Name) })
-		}
-		var again <-chan time.Time
-		if err := t.sweepAll(ctx, snapshot.Set, starting, periodic); err == nil {
-			starting = false
-			t.ledger.edit(func(*progress) { t.ledger.caughtUp = true })
-		} else if again = time.After(retrySweepAfter); ctx.Err() == nil {
-			slog.Warn("cannot serve existing triggers", "error", err)
-		}
-		last, periodic = rules, false
-		select {
-		case <-ctx.Done():
-		case <-snapshot.Stale:
-		case <-again:
-		case <-interval.C:
-			periodic = true
-		}
+// sweepAll serves existing triggers when a policy comes or changes, when a term starts and at the interval.
+func (t *term) sweepAll(ctx context.Context, periodic bool) (errs error) {
+	if periodic {
+		t.queueAll()
 	}
-}
-
-func (t *term) sweepAll(ctx context.Context, set *policy.Set, starting, periodic bool) (errs error) {
-	rules, present := t.rules(set), map[string]bool{}
+	sweeps, caughtUp := map[string]*sweep{}, true
 	for _, stored := range t.Policies.Stored() {
-		key, generation := stored.Policy.Key(), fmt.Sprint(stored.UID, "/", stored.Generation)
-		s := &sweep{term: t, starting: starting, periodic: periodic, ran: map[*rule]bool{}}
-		for _, r := range stored.Policy.Rules {
-			// Nobody sent a request for an existing object, so a rule about the requester waits for one.
-			if indexed := rules[ruleName{key, r.Name}]; indexed != nil && indexed.Rule == r && !r.ReadsUser {
-				s.rules = append(s.rules, indexed)
-			}
+		s := t.sweeps[stored.Policy.Key()]
+		unfinished := s != nil && s.done != nil
+		if s == nil || s.stored.Policy != stored.Policy || periodic && !unfinished {
+			s = &sweep{term: t, stored: stored, starting: t.sweeps == nil || unfinished && s.starting, periodic: periodic, done: sets.New[any]()}
 		}
-		if present[key] = true; s.rules == nil {
+		if sweeps[stored.Policy.Key()] = s; s.done == nil {
 			continue
 		}
-		t.ledger.edit(func(p *progress) {
-			s.fresh, s.known, s.adopt = p.Swept[key] != generation, p.Swept[key] != "", p.Adopting[key]
-		})
-		if !s.fresh && !starting && !periodic {
-			continue
-		}
-		live, err := t.policyMetadata(ctx, key)
-		if err == nil {
-			s.created = live.CreationTimestamp.Time
-			err = s.run(ctx)
-		}
-		if errs = errors.Join(errs, client.IgnoreNotFound(err)); err == nil {
-			t.ledger.edit(func(p *progress) {
-				p.Swept[key] = generation
-				delete(p.Adopting, key)
-			})
+		if err := s.run(ctx); err != nil {
+			errs, caughtUp = errors.Join(errs, fmt.Errorf("existing triggers of %s: %w", stored.Policy.Key(), err)), caughtUp && !s.starting
+		} else {
+			s.done, s.rules = nil, nil
 		}
 	}
+	t.sweeps = sweeps
 	t.ledger.edit(func(p *progress) {
-		maps.DeleteFunc(p.Swept, func(key, _ string) bool { return !present[key] })
-		maps.DeleteFunc(p.Adopting, func(key string, _ bool) bool { return !present[key] })
+		t.ledger.caughtUp = caughtUp
+		maps.DeleteFunc(p.Swept, func(key, _ string) bool { return sweeps[key] == nil })
+		maps.DeleteFunc(p.Adopting, func(key string, _ bool) bool { return sweeps[key] == nil })
 	})
 	return errs
 }
 
-func (s *sweep) run(ctx context.Context) (errs error) {
+func (s *sweep) run(ctx context.Context) error {
+	key, generation, rules := s.stored.Policy.Key(), fmt.Sprint(s.stored.UID, "/", s.stored.Generation), s.current()
+	s.rules = nil
+	for _, r := range s.stored.Policy.Rules {
+		// Nobody sent a request for an existing object, so a rule about the requester waits for one.
+		if writes(r) && !r.ReadsUser {
+			indexed := rules[ruleName{key, r.Name}]
+			if indexed == nil || indexed.Rule != r {
+				return work.ErrLater // the next Set has it
+			}
+			s.rules = append(s.rules, indexed)
+		}
+	}
+	s.ledger.edit(func(p *progress) {
+		s.fresh, s.known, s.adopt = p.Swept[key] != generation, p.Swept[key] != "", p.Adopting[key]
+	})
+	if s.rules == nil || !s.fresh && !s.starting && !s.periodic {
+		return nil
+	}
+	live, err := s.policyMetadata(ctx, key)
+	if live == nil {
+		return err
+	}
+	s.created = live.CreationTimestamp.Time
+	if err := s.visitAll(ctx); err != nil {
+		return err
+	}
+	s.ledger.edit(func(p *progress) {
+		p.Swept[key] = generation
+		delete(p.Adopting, key)
+	})
+	return nil
+}
+
+func (s *sweep) visitAll(ctx context.Context) (errs error) {
 	resources := map[schema.GroupVersionResource]cluster.Resource{}
 	for _, r := range s.rules {
 		for _, route := range r.Routes() {
 			if work.Creates(route) && (s.starting || !s.known || s.servesAll(r) || s.fresh && r.synchronizes()) {
+				if route.Group != "*" && s.Cluster.Kinds.Unsure(route.Group) {
+					errs = fmt.Errorf("the API group %s does not answer", route.Group)
+				}
 				for _, resource := range work.Resources(s.Cluster.Kinds, route) {
 					resources[resource.GroupVersionResource] = resource
 				}
 			}
 		}
 	}
-	for _, resource := range resources {
-		err := work.Pages(ctx, work.Client(s.Cluster, resource, s.rules[0].Policy.Namespace).List, "", func(page *unstructured.UnstructuredList) {
-			for i := range page.Items {
-				errs = errors.Join(errs, work.Guarded(ctx, &page.Items[i], func(ctx context.Context, live *unstructured.Unstructured) error {
-					return s.visit(ctx, resource, live)
-				}))
-			}
+	for name, resource := range resources {
+		if s.done.Has(name) {
+			continue
+		}
+		var failed error
+		err := work.In(s.Cluster, resource, s.stored.Policy.Namespace).Each(ctx, false, func(object policy.Object) {
+			failed = cmp.Or(work.Guarded(ctx, object, func(ctx context.Context, object policy.Object) error { return s.visit(ctx, name, object) }), failed)
 		})
-		errs = errors.Join(errs, err)
+		if errs = errors.Join(errs, err, failed); err == nil && failed == nil {
+			s.done.Insert(name)
+		}
 	}
 	return errs
 }
@@ -134,35 +133,47 @@ func (s *sweep) servesAll(r *rule) bool {
 	return r.Existing && (s.fresh || r.synchronizes() || s.periodic && r.Type == policy.MutateExistingRule)
 }
 
-func (s *sweep) visit(ctx context.Context, resource cluster.Resource, live *unstructured.Unstructured) error {
-	object, created := cluster.ToObject(live), live.GetCreationTimestamp().Time
-	if ctx.Err() != nil || live.GetDeletionTimestamp() != nil || !s.Judges(ctx, object) {
+func (s *sweep) visit(ctx context.Context, resource schema.GroupVersionResource, object policy.Object) error {
+	live := &unstructured.Unstructured{Object: object}
+	if s.done.Has(live.GetUID()) || live.GetDeletionTimestamp() != nil || !s.Judges(ctx, object) {
 		return nil
 	}
+	created := live.GetCreationTimestamp().Time
 	// An object from the second in which a new policy was created counts as older, now and later.
 	older := created.Before(s.created) || created.Equal(s.created) && !s.known
 	missed := !older && (s.starting || !s.known) && s.ledger.missed(live.GetUID(), created)
 	if older && created.Equal(s.created) {
 		s.ledger.see(live.GetUID())
 	}
-	record := trigger{Confirmed: true, cause: cause{Trigger: work.Reference(object), Operation: admissionv1.Create, Resource: resource.GroupVersionResource, Scan: true}}
+	record := trigger{Confirmed: true, cause: cause{Trigger: work.Reference(object), Operation: admissionv1.Create, Resource: resource, Scan: true}}
 	for _, r := range s.rules {
 		generated := s.sealed(live) && r.Type == policy.GenerateRule && (r.Spec.SkipBackgroundRequests == nil || *r.Spec.SkipBackgroundRequests)
 		serves := s.servesAll(r) || missed && r.Policy.Admission && (s.starting || r.Type == policy.GenerateRule)
-		if generated || s.ran[r] || !serves && (!s.fresh || !r.synchronizes()) {
+		if generated || s.done.Has(r.name) || !serves && (!s.fresh || !r.synchronizes()) {
 			continue
 		}
 		if selected, err := s.Engine.Selects(ctx, r.Rule, record.request(object)); selected || err != nil {
 			record.Tasks = append(record.Tasks, task{ruleName: r.name, Claim: !serves, Adopt: s.adopt})
 			// A rule that reads nothing of its trigger does the same to its targets for each.
-			s.ran[r] = r.Type == policy.MutateExistingRule && !slices.ContainsFunc([]string{"request", "images", "celPreconditions"}, r.mentions)
+			if r.Type == policy.MutateExistingRule && err == nil && !slices.ContainsFunc([]string{"request", "images", "celPreconditions"}, r.mentions) {
+				s.done.Insert(r.name)
+			}
 		}
 	}
-	if s.serve(ctx, &record, object) == nil {
+	if record.Tasks == nil {
 		return nil
 	}
-	// What failed is tried again like any other trigger, also if it used up its time.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
-	defer cancel()
-	return client.IgnoreAlreadyExists(s.save(ctx, s.newSecret(triggerPrefix+work.Sum(record.Trigger, record.Tasks)), record))
+	if s.serve(ctx, &record, object) != nil {
+		// What failed is tried again like any other trigger, also if it used up its time.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastSaveTime)
+		defer cancel()
+		if err := s.save(ctx, newSecret(triggerPrefix+work.Sum(record.Trigger, record.Tasks)), record); err != nil && !apierrors.IsAlreadyExists(err) {
+			for _, k := range record.Tasks {
+				s.done.Delete(k.ruleName)
+			}
+			return err
+		}
+	}
+	s.done.Insert(live.GetUID())
+	return nil
 }

@@ -9,14 +9,10 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/client-go/tools/cache"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/attestgate/attestgate/policy"
-	"github.com/attestgate/attestgate/policy/api"
 	"github.com/attestgate/attestgate/webhook/cluster"
 	"github.com/attestgate/attestgate/webhook/internal/work"
 )
@@ -30,39 +26,26 @@ func (t *term) synchronize(ctx context.Context, name string) error {
 	if err != nil || secret.UID == "" {
 		return err
 	}
-	release := func(deletes func(made) bool) error {
-		if err := t.prune(ctx, b, deletes); err != nil {
-			return err
-		}
-		return t.remove(ctx, secret)
-	}
-	snapshot := t.Policies.Current()
-	r := t.rules(snapshot.Set)[b.ruleName]
+	set := t.Policies.Current().Set
+	r := t.rules(set)[b.ruleName]
 	if r == nil || !r.synchronizes() {
-		if sure, err := t.isCurrent(ctx, snapshot, b.Policy); !sure {
-			return err
-		}
-		_, spared := t.sparing.Load(b.ruleName)
-		return release(func(m made) bool { return r == nil && !spared && !b.Orphan && m.Source.Name == "" })
+		return t.retire(ctx, set, b, secret)
 	}
 	b.Orphan = r.Spec.Generate.OrphanDownstreamOnPolicyDelete
 
 	v := t.newView(r, &b.cause)
 	v.follow = follow
-	live, err := v.read(ctx, b.Trigger)
+	object, err := v.trigger(ctx)
 	if err != nil {
 		return err
 	}
 	var result policy.Result
-	if live != nil && live.GetUID() == b.Trigger.UID && live.GetDeletionTimestamp() == nil {
-		if v.sums = append(v.sums, work.Sum(r.text, b.User.Username, work.Content(live.Object))); r.mentions("status") {
-			v.sums = append(v.sums, work.Sum(live.Object["status"]))
-		}
-		result = v.evaluate(ctx, cluster.ToObject(live))
+	if object != nil {
+		result = v.evaluate(ctx, object)
 	}
 	switch result.Status {
 	case "":
-		return release(func(made) bool { return true })
+		return t.release(ctx, b, secret, func(made) bool { return true })
 	case policy.Skip:
 		// Preconditions decide when to generate, never when to delete.
 	case policy.Error:
@@ -76,40 +59,43 @@ func (t *term) synchronize(ctx context.Context, name string) error {
 			err = errors.Join(err, errorOf(result)) // a missing source is watched for instead
 		}
 	default:
-		if err = t.converge(ctx, v, b, secret, v.wanted(result)); err != nil && !apierrors.IsConflict(err) {
+		if err = t.converge(ctx, v, b, secret, v.wanted(result)); err != nil && !work.Raced(err) {
 			t.Failed(r.Rule, b.Trigger, err)
 		}
 	}
 	return errors.Join(err, t.save(ctx, secret, b))
 }
 
-// isCurrent reports whether a snapshot has a policy as the API server has it, and not broken: only then is a missing rule a deleted one.
-func (t *term) isCurrent(ctx context.Context, snapshot *cluster.Snapshot, key string) (bool, error) {
-	live, err := t.policyMetadata(ctx, key)
-	if err != nil {
-		return apierrors.IsNotFound(err), client.IgnoreNotFound(err)
-	}
-	for _, stored := range t.Policies.Stored() {
-		if stored.UID == live.UID && stored.Generation == live.Generation && slices.Contains(snapshot.Set.Policies(), stored.Policy) {
-			return stored.Err == nil, nil
+// trigger returns the trigger, or nil if it is gone or going. If the rule has moved
+// on to another version of its kind, so does the cause, or it would seem deselected.
+func (v *view) trigger(ctx context.Context) (policy.Object, error) {
+	var versions []string
+	for _, route := range v.rule.Routes() {
+		for _, resource := range v.term.Cluster.Kinds.Match(route) {
+			if resource.GroupResource() == v.cause.Resource.GroupResource() {
+				versions = append(versions, resource.Version)
+			}
 		}
 	}
-	return false, work.ErrLater
-}
-
-func (g *Generator) policyMetadata(ctx context.Context, key string) (*metav1.PartialObjectMetadata, error) {
-	resource := api.Policies
-	namespace, name, _ := cache.SplitMetaNamespaceKey(key)
-	if namespace == "" {
-		resource = api.ClusterPolicies
+	if c := v.cause; versions != nil && !slices.Contains(versions, c.Resource.Version) {
+		c.Resource.Version = versions[0]
+		c.Trigger.APIVersion = c.Resource.GroupVersion().String()
 	}
-	return g.Cluster.Metadata.Resource(resource).Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
+	live, err := v.read(ctx, v.cause.Trigger)
+	if live == nil || live.GetUID() != v.cause.Trigger.UID || live.GetDeletionTimestamp() != nil {
+		return nil, err
+	}
+	v.noteTrigger(live)
+	return cluster.ToObject(live), nil
 }
 
 // converge writes only when an input or an object changed, so that random() and time_now() are not drawn again and again.
 func (t *term) converge(ctx context.Context, v *view, b *binding, secret *corev1.Secret, all []wanted) (errs error) {
 	inputs := work.Sum(v.sums)
 	intact := b.Inputs == inputs
+	if !intact && b.Inputs != "" && v.unread != nil {
+		return fmt.Errorf("nothing is changed or deleted for want of an answer: %w", v.unread)
+	}
 	for i := 0; intact && i < len(b.Objects); i++ {
 		live, err := v.read(ctx, b.Objects[i].ObjectReference)
 		intact = err == nil && b.Objects[i].intact(live)
@@ -117,10 +103,10 @@ func (t *term) converge(ctx context.Context, v *view, b *binding, secret *corev1
 	if intact {
 		return nil
 	}
-	places := map[[4]string]bool{}
+	places := sets.New[place]()
 	all = slices.DeleteFunc(all, func(w wanted) bool {
-		again := places[w.place()]
-		places[w.place()] = true
+		again := places.Has(w.place())
+		places.Insert(w.place())
 		b.entry(w.made)
 		return again
 	})
@@ -129,12 +115,17 @@ func (t *term) converge(ctx context.Context, v *view, b *binding, secret *corev1
 		return err
 	}
 	for _, w := range all {
-		errs = errors.Join(errs, t.keep(ctx, v, b, w, b.Inputs == inputs))
+		if err := t.keep(ctx, v, b, w, b.Inputs == inputs); err != nil {
+			if errs = errors.Join(errs, err); b.Inputs != inputs {
+				b.entry(w.made).Have = "" // so the next try writes this one alone
+			}
+		}
 	}
-	if errs = errors.Join(errs, t.prune(ctx, b, func(m made) bool { return !places[m.place()] })); errs == nil {
+	err := t.prune(ctx, b, func(m made) bool { return !places.Has(m.place()) })
+	if err == nil {
 		b.Inputs = inputs
 	}
-	return errs
+	return errors.Join(errs, err)
 }
 
 // keep creates or restores one object.
@@ -145,7 +136,7 @@ func (t *term) keep(ctx context.Context, v *view, b *binding, w wanted, sameInpu
 	case err != nil:
 	case live == nil:
 		live, err = t.create(ctx, v.rule, w)
-	case !t.owns(b, *m, live):
+	case !t.owns(b, live):
 		// Several triggers may ask for one object. The others wait for it to go.
 		if m.UID = ""; !w.sameLabels(live) {
 			t.Failed(v.rule.Rule, b.Trigger, fmt.Errorf("%s %s is left alone, since the gate did not create it", w.Kind, path.Join(w.Namespace, w.Name)))
@@ -184,27 +175,4 @@ func (m *made) sum(live *unstructured.Unstructured) string {
 	maps.DeleteFunc(annotations, func(key, _ string) bool { return !slices.Contains(m.Annotations, key) })
 	content["metadata"] = []any{live.GetLabels(), annotations}
 	return work.Sum(content)
-}
-
-// prune takes some objects out of a binding, and deletes those of them that are the gate's.
-func (t *term) prune(ctx context.Context, b *binding, deletes func(made) bool) (errs error) {
-	b.Objects = slices.DeleteFunc(b.Objects, func(m made) bool {
-		if !deletes(m) {
-			return false
-		}
-		objects, unserved := t.clientFor(m.ObjectReference)
-		if unserved != nil {
-			return true
-		}
-		live, err := work.Get(ctx, objects, m.Name)
-		if live != nil && t.owns(b, m, live) {
-			work.Writes.WithLabelValues("generated").Inc()
-			err = client.IgnoreNotFound(objects.Delete(ctx, m.Name, metav1.DeleteOptions{
-				Preconditions: metav1.NewUIDPreconditions(string(live.GetUID())), PropagationPolicy: new(metav1.DeletePropagationBackground),
-			}))
-		}
-		errs = errors.Join(errs, err)
-		return err == nil
-	})
-	return errs
 }

@@ -8,6 +8,7 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
@@ -24,12 +25,14 @@ type view struct {
 	rule  *rule
 	cause *cause
 	// follow, if set, is called before each read of what the gate may watch.
-	follow func(input)
+	follow func(context.Context, input)
 
 	// sources are the objects as the API server gave them, with their integers intact.
 	sources map[types.UID]*unstructured.Unstructured
 	missing []corev1.ObjectReference
 	sums    []string
+	// unread is why a call had no answer, which a default may have hidden from the rule.
+	unread error
 }
 
 func (t *term) newView(r *rule, c *cause) *view {
@@ -48,26 +51,25 @@ func (v *view) evaluate(ctx context.Context, object policy.Object) policy.Result
 
 // read returns a trigger or a generated object, or nil.
 func (v *view) read(ctx context.Context, named corev1.ObjectReference) (*unstructured.Unstructured, error) {
-	return v.get(ctx, named, true)
-}
-
-func (v *view) get(ctx context.Context, named corev1.ObjectReference, watchable bool) (*unstructured.Unstructured, error) {
-	resource, err := v.resource(named, watchable)
+	client, err := work.Locate(v.term.Cluster, named)
 	if err != nil {
 		return nil, err
 	}
-	return work.Get(ctx, work.Client(v.term.Cluster, resource, named.Namespace), named.Name)
+	v.watch(ctx, client, named.Name)
+	return work.Get[unstructured.Unstructured](ctx, client, named.Name)
 }
 
-func (v *view) resource(named corev1.ObjectReference, watchable bool) (cluster.Resource, error) {
-	resource, err := v.term.Cluster.Kinds.Find(named.APIVersion, named.Kind)
-	if err == nil && watchable && v.follow != nil && slices.Contains(resource.Verbs, "watch") {
-		if !resource.Namespaced {
-			named.Namespace = ""
-		}
-		v.follow(input{resource.GroupVersionResource, types.NamespacedName{Namespace: named.Namespace, Name: named.Name}})
+func (v *view) watch(ctx context.Context, client work.Client, name string) {
+	if v.follow != nil && slices.Contains(client.Verbs, "watch") {
+		v.follow(ctx, input{client.GroupVersionResource, client.Key(name)})
 	}
-	return resource, err
+}
+
+// noteTrigger counts the rule and its trigger among the inputs.
+func (v *view) noteTrigger(live *unstructured.Unstructured) {
+	if v.sums = append(v.sums, work.Sum(v.rule.text, v.cause.User.Username, work.Content(live.Object))); strings.Contains(v.rule.text, "status") {
+		v.sums = append(v.sums, work.Sum(live.Object["status"]))
+	}
 }
 
 // clones reports whether the rule may copy objects of a kind.
@@ -87,7 +89,14 @@ func (v *view) note(object *unstructured.Unstructured) policy.Object {
 
 func (v *view) Get(ctx context.Context, apiVersion, kind, namespace, name string) (policy.Object, error) {
 	named := corev1.ObjectReference{APIVersion: apiVersion, Kind: kind, Namespace: namespace, Name: name}
-	object, err := v.get(ctx, named, kind == "Namespace" || v.clones(kind))
+	client, err := work.For(v.term.Cluster, named)
+	if err != nil {
+		return nil, err
+	}
+	if kind == "Namespace" || v.clones(kind) {
+		v.watch(ctx, client, name)
+	}
+	object, err := work.Get[unstructured.Unstructured](ctx, client, name)
 	if object != nil {
 		return v.note(object), nil
 	} else if err == nil {
@@ -100,19 +109,19 @@ func (v *view) List(ctx context.Context, apiVersion, kind, namespace string, sel
 	if !v.clones(kind) || selector != nil && labels.MatchesNothing(selector) {
 		return v.Cluster.List(ctx, apiVersion, kind, namespace, selector)
 	}
-	resource, err := v.resource(corev1.ObjectReference{APIVersion: apiVersion, Kind: kind, Namespace: namespace}, true)
+	client, err := work.For(v.term.Cluster, corev1.ObjectReference{APIVersion: apiVersion, Kind: kind, Namespace: namespace})
 	if err != nil {
 		return nil, err
 	}
-	text := ""
-	if selector != nil {
-		text = selector.String()
+	v.watch(ctx, client, "")
+	if selector == nil {
+		selector = labels.Everything()
 	}
-	err = work.Pages(ctx, work.Client(v.term.Cluster, resource, namespace).List, text, func(page *unstructured.UnstructuredList) {
-		for i := range page.Items {
-			objects = append(objects, v.note(&page.Items[i]))
-		}
-	})
+	var list unstructured.UnstructuredList
+	err = client.List(ctx, selector.String(), 0, &list)
+	for i := range list.Items {
+		objects = append(objects, v.note(&list.Items[i]))
+	}
 	return objects, err
 }
 
@@ -131,7 +140,9 @@ func (v *view) noteReply(reply any, err error) (any, error) {
 		delete(object, "metadata") // a list has a new version at every read
 		content = object
 	}
-	v.sums = append(v.sums, work.Sum(content))
+	if v.sums = append(v.sums, work.Sum(content)); err != nil && !apierrors.IsNotFound(err) {
+		v.unread = err
+	}
 	return reply, err
 }
 

@@ -46,7 +46,7 @@ type state struct {
 
 func (e *Entries) load(written *api.GlobalContextEntry) *entry {
 	ctx, stop := context.WithCancel(e.ctx)
-	loaded := &entry{written: written, stop: stop, tried: make(chan struct{}), changed: e.signal}
+	loaded := &entry{written: written, stop: stop, tried: make(chan struct{}), changed: e.statuses.Poke}
 	switch spec := written.Spec; {
 	case spec.KubernetesResource != nil:
 		go loaded.watch(ctx, e.cluster, *spec.KubernetesResource)

@@ -4,13 +4,10 @@
 package global
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -21,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/policy/api"
@@ -28,95 +26,80 @@ import (
 	"github.com/attestgate/attestgate/webhook/internal/work"
 )
 
-// statusInterval bounds how often an entry's status is written.
-const statusInterval = time.Second
-
 // Entries follows the cluster's GlobalContextEntries from its first use on.
 type Entries struct {
-	ctx     context.Context
-	cluster *cluster.Cluster
+	ctx      context.Context
+	cluster  *cluster.Cluster
+	statuses work.Chore
+	// running belongs to the mirror's goroutine.
+	running []*entry
 
-	mu       sync.Mutex
-	resource cluster.Resource
-	stored   *cluster.Mirror[*api.GlobalContextEntry]
-	loaded   map[string]*entry
-	// changed is signalled when a status may have to be written.
-	changed chan struct{}
+	mu     sync.Mutex
+	client work.Client
+	mirror *cluster.Mirror[stored]
+}
+
+// stored is an entry and the status that the cluster has for it.
+type stored struct {
+	*entry
+	status api.GlobalContextStatus
 }
 
 // New returns Entries that work until ctx ends.
 func New(ctx context.Context, c *cluster.Cluster) *Entries {
-	return &Entries{ctx: ctx, cluster: c, loaded: map[string]*entry{}, changed: make(chan struct{}, 1)}
+	return &Entries{ctx: ctx, cluster: c, statuses: work.NewChore()}
 }
 
 // watch starts following the entries, and returns nil if the cluster does not serve them.
-func (e *Entries) watch() *cluster.Mirror[*api.GlobalContextEntry] {
+func (e *Entries) watch() *cluster.Mirror[stored] {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.stored != nil {
-		return e.stored
-	}
-	for _, e.resource = range work.Resources(e.cluster.Kinds, policy.Route{Group: api.Group, Version: "*", Kind: "GlobalContextEntry"}) {
-		e.stored = cluster.Watch(e.ctx, e.cluster, cluster.Source{Resource: e.resource.GroupVersionResource},
-			func(object *unstructured.Unstructured, _ *api.GlobalContextEntry) *api.GlobalContextEntry {
-				written := &api.GlobalContextEntry{}
-				_ = runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, written) // a spec left empty says so in its status
-				return written
-			}, func() { e.current() })
-	}
-	return e.stored
-}
-
-// current starts and stops loaders to match the stored entries, and returns them.
-func (e *Entries) current() map[string]*entry {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	defer e.signal()
-	next := map[string]*entry{}
-	for _, written := range e.stored.Values() {
-		if old := e.loaded[written.Name]; old != nil && old.written.UID == written.UID && old.written.Generation == written.Generation {
-			next[written.Name] = old
-		} else {
-			next[written.Name] = e.load(written)
+	if e.mirror == nil {
+		for _, resource := range work.Resources(e.cluster.Kinds, policy.Route{Group: api.Group, Version: "*", Kind: "GlobalContextEntry"}) {
+			e.client = work.In(e.cluster, resource, "")
+			e.mirror = cluster.Watch(e.ctx, e.cluster, cluster.Source{Resource: resource.GroupVersionResource}, e.keep, e.stopUnused)
 		}
 	}
-	for name, old := range e.loaded {
-		if next[name] != old {
+	return e.mirror
+}
+
+// keep loads each generation of an entry once.
+func (e *Entries) keep(object *unstructured.Unstructured, previous stored) stored {
+	written := &api.GlobalContextEntry{}
+	_ = runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, written) // a spec left empty says so in its status
+	if previous.entry == nil || previous.written.UID != written.UID || previous.written.Generation != written.Generation {
+		previous.entry = e.load(written)
+		e.running = append(e.running, previous.entry)
+	}
+	return stored{previous.entry, written.Status}
+}
+
+func (e *Entries) stopUnused() {
+	e.running = slices.DeleteFunc(e.running, func(old *entry) bool {
+		now, _ := e.watch().Get("", old.written.Name)
+		if now.entry != old {
 			old.stop()
 		}
-	}
-	e.loaded = next
-	return next
-}
-
-func (e *Entries) signal() {
-	select {
-	case e.changed <- struct{}{}:
-	default:
-	}
+		return now.entry != old
+	})
+	e.statuses.Poke()
 }
 
 // Get returns an entry's data, or for entry.projection that projection. It waits for the first load.
 func (e *Entries) Get(ctx context.Context, name string) (any, error) {
-	stored := e.watch()
-	if stored == nil {
+	mirror := e.watch()
+	if mirror == nil {
 		return nil, errors.New("the cluster does not serve GlobalContextEntries")
 	}
-	if err := stored.Wait(ctx); err != nil {
+	if err := mirror.Wait(ctx); err != nil {
 		return nil, err
 	}
-	find := func(loaded map[string]*entry) *entry {
-		return cmp.Or(loaded[name], loaded[name[:max(0, strings.LastIndexByte(name, '.'))]])
-	}
-	e.mu.Lock()
-	found := find(e.loaded)
-	e.mu.Unlock()
-	if found == nil {
-		if found = find(e.current()); found == nil {
-			return nil, fmt.Errorf("there is no GlobalContextEntry %q", name)
+	for _, entryName := range []string{name, name[:max(0, strings.LastIndexByte(name, '.'))]} {
+		if found, ok := mirror.Get("", entryName); ok {
+			return found.get(ctx, name)
 		}
 	}
-	return found.get(ctx, name)
+	return nil, fmt.Errorf("there is no GlobalContextEntry %q", name)
 }
 
 // Remarks tells of the entries that a policy names and that cannot be read now.
@@ -147,46 +130,33 @@ func (e *Entries) WriteStatuses(ctx context.Context) error {
 		case <-served:
 		}
 	}
-	for e.signal(); ; work.Sleep(ctx, statusInterval) {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-e.changed:
+	e.statuses.Run(ctx, slog.With("status", "GlobalContextEntry"), time.Hour, func(bool) (errs error) {
+		for _, entry := range e.watch().Values() {
+			errs = errors.Join(errs, e.writeStatus(ctx, entry))
 		}
-		e.mu.Lock()
-		loaded := slices.Collect(maps.Values(e.loaded))
-		e.mu.Unlock()
-		for _, entry := range loaded {
-			if err := e.writeStatus(ctx, entry); err != nil && ctx.Err() == nil {
-				slog.Warn("cannot write the status of a GlobalContextEntry", "name", entry.written.Name, "error", err)
-				e.signal()
-			}
-		}
-	}
+		return errs
+	})
+	return nil
 }
 
-func (e *Entries) writeStatus(ctx context.Context, loaded *entry) error {
-	written, ok := e.stored.Get("", loaded.written.Name)
-	state := loaded.state.Load()
-	if !ok || state == nil {
+func (e *Entries) writeStatus(ctx context.Context, s stored) error {
+	state := s.state.Load()
+	if state == nil {
 		return nil
 	}
-	ready := metav1.Condition{Type: "Ready", Status: metav1.ConditionTrue, Reason: "Succeeded", Message: "Ready", ObservedGeneration: loaded.written.Generation}
+	ready := metav1.Condition{Type: "Ready", Status: metav1.ConditionTrue, Reason: "Succeeded", Message: "Ready", ObservedGeneration: s.written.Generation}
 	if state.err != nil {
 		ready.Status, ready.Reason, ready.Message = metav1.ConditionFalse, "Failed", state.err.Error()
 	}
-	status := written.Status.DeepCopy()
-	changed := meta.SetStatusCondition(&status.Conditions, ready)
+	status := s.status.DeepCopy()
+	status.Ready = new(state.err == nil)
+	changed := meta.SetStatusCondition(&status.Conditions, ready) || !ptr.Equal(status.Ready, s.status.Ready)
 	// A watched resource may change all the time, which is no reason to write.
-	if state.err == nil && (changed || loaded.written.Spec.APICall != nil && !state.at.Equal(status.LastRefreshTime)) {
+	if state.err == nil && (changed || s.written.Spec.APICall != nil && !state.at.Equal(status.LastRefreshTime)) {
 		status.LastRefreshTime, changed = &state.at, true
 	}
 	if !changed {
 		return nil
 	}
-	patch, err := json.Marshal(map[string]any{"status": status})
-	if err == nil {
-		_, err = e.cluster.Metadata.Resource(e.resource.GroupVersionResource).Patch(ctx, written.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: cluster.FieldManager}, "status")
-	}
-	return err
+	return e.client.Patch(ctx, s.written.Name, "status", types.MergePatchType, map[string]any{"status": status}, nil)
 }

@@ -3,6 +3,7 @@ package report
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -11,34 +12,29 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/policy/api/wgpolicy"
 	"github.com/attestgate/attestgate/webhook"
-	"github.com/attestgate/attestgate/webhook/cluster"
 	"github.com/attestgate/attestgate/webhook/internal/work"
 )
 
 const (
 	// maxPending bounds the objects whose results wait, and maxVerdicts the requests kept for each.
 	maxPending, maxVerdicts = 10_000, 4
-	// settleTime lets a request reach storage, and a burst of them become one write.
-	settleTime = 250 * time.Millisecond
 	// maxConfirmations span the minute that the API server gives a request, and maxWriteTries about an hour.
 	maxConfirmations, maxWriteTries = 8, 20
 	flushTime                       = 3 * time.Second
 )
 
-// pending is what admission found for an object. The API server may still refuse each request.
-type pending struct {
-	owner    corev1.ObjectReference
-	resource cluster.Resource
-	verdicts []*verdict
-}
+// pending is what admission found for an object, oldest first. The API server may still refuse each request.
+type pending []*verdict
 
 type verdict struct {
+	owner    corev1.ObjectReference
+	resource schema.GroupVersionResource
 	// content is the Sum of what an update would store. It is empty for a creation, which the UID confirms.
 	content string
 	entries []wgpolicy.Result
@@ -61,27 +57,30 @@ func (r *Reporter) Observe(a webhook.Admission) {
 		request.SubResource != "" && request.Kind != request.ParentKind {
 		return
 	}
-	v := &verdict{}
-	isImageRule := func(key ruleKey) bool { return rules.admitted[key].Type == policy.ImageRule }
-	update := request.Operation == admissionv1.Update
+	v, update := &verdict{owner: work.Reference(request.Object), resource: request.Resource}, request.Operation == admissionv1.Update
 	if update {
-		v.judged = slices.Concat(rules.onUpdate[request.Kind.Kind], rules.onUpdate["*"])
-		if slices.ContainsFunc(v.judged, isImageRule) && changesImages(request) {
+		images := false
+		for _, rule := range rules.updating(request.Kind.Kind) {
+			if images = images || rule.Type == policy.ImageRule; rule.Type != policy.ImageRule && request.SubResource == "" {
+				v.judged = append(v.judged, keyOfRule(rule))
+			}
+		}
+		if images && changesImages(request) {
 			v.recheck = new(*request)
 			v.recheck.Object, v.recheck.OldObject, v.recheck.SubResource = nil, nil, ""
 		}
-		v.judged = slices.DeleteFunc(v.judged, func(key ruleKey) bool { return isImageRule(key) || request.SubResource != "" })
 	}
 	for _, result := range a.Results {
-		if key := (ruleKey{result.Rule.Policy.Key(), result.Rule.Name}); rules.admitted[key] != nil && (!update || !isImageRule(key) || result.Status != policy.Skip) {
+		// An image rule skips an update that changes no image, and what it found before still holds.
+		if rules.admitted[keyOfRule(result.Rule)] != nil && (!update || result.Rule.Type != policy.ImageRule || result.Status != policy.Skip) {
 			v.entries = append(v.entries, result.Entry(policy.Admission, time.Now()))
 		}
 	}
-	if owner := work.Reference(request.Object); owner.UID != "" && (len(v.entries)+len(v.judged) > 0 || v.recheck != nil) {
+	if v.owner.UID != "" && (len(v.entries)+len(v.judged) > 0 || v.recheck != nil) {
 		if update {
 			v.content = work.Sum(work.Content(request.Object))
 		}
-		r.await(owner, cluster.Resource{GroupVersionResource: request.Resource, Namespaced: owner.Namespace != ""}, v)
+		r.await(v)
 	}
 }
 
@@ -97,106 +96,105 @@ func changesImages(request *policy.Request) bool {
 	})
 }
 
-func (r *Reporter) await(owner corev1.ObjectReference, resource cluster.Resource, v *verdict) {
+func (r *Reporter) await(v *verdict) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	p := r.pending[owner.UID]
-	if p == nil {
-		if len(r.pending) >= maxPending {
-			work.Dropped.WithLabelValues("result").Inc()
-			return
-		}
-		p = &pending{owner: owner, resource: resource}
-		r.pending[owner.UID] = p
+	waiting := r.pending[v.owner.UID]
+	if waiting == nil && len(r.pending) >= maxPending {
+		work.Dropped.WithLabelValues("result").Inc()
+		return
 	}
-	p.verdicts = append(slices.DeleteFunc(p.verdicts, func(old *verdict) bool { return old.content == v.content && old.recheck == nil }), v)
-	if len(p.verdicts) > maxVerdicts {
-		p.verdicts = slices.Delete(p.verdicts, 1, 2) // the first may be the creation
+	waiting = append(slices.DeleteFunc(waiting, func(old *verdict) bool { return old.content == v.content && old.recheck == nil }), v)
+	if len(waiting) > maxVerdicts {
+		waiting = slices.Delete(waiting, 1, 2) // the first may be the creation
 	}
-	r.admissions().AddAfter(owner.UID, settleTime)
+	r.pending[v.owner.UID] = waiting
+	r.admissions.AddAfter(v.owner.UID, settleTime)
 }
 
-func (r *Reporter) writeAdmissions(ctx context.Context, queue *work.Queue[types.UID]) {
+func (r *Reporter) writeAdmissions(ctx context.Context) {
 	reports := r.newStore()
-	queue.Run(ctx, 4, func(ctx context.Context, uid types.UID) error {
-		return r.writePending(ctx, reports, uid, queue.NumRequeues(uid))
-	})
+	write := func(ctx context.Context, uid types.UID) error { return r.writePending(ctx, reports, uid) }
+	r.admissions.Run(ctx, workers, write)
+
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), flushTime)
 	defer cancel()
 	r.mu.Lock()
-	var left []types.UID
-	for uid := range r.pending {
-		left = append(left, uid)
-	}
+	left := slices.Collect(maps.Keys(r.pending))
 	r.mu.Unlock()
 	for _, uid := range left {
-		_ = r.writePending(ctx, reports, uid, 0) // the last chance
+		_ = write(ctx, uid) // the last chance
 	}
 }
 
-// writePending records the verdicts on an object whose requests took effect.
-func (r *Reporter) writePending(ctx context.Context, reports store, uid types.UID, tries int) error {
+// writePending records the verdicts on an object, and forgets those that are settled or past hope.
+func (r *Reporter) writePending(ctx context.Context, reports store, uid types.UID) error {
 	r.mu.Lock()
-	p := r.pending[uid]
-	if p == nil {
-		r.mu.Unlock()
+	verdicts := slices.Clone(r.pending[uid])
+	r.mu.Unlock()
+	if verdicts == nil {
 		return nil
 	}
-	verdicts := slices.Clone(p.verdicts)
-	r.mu.Unlock()
-
-	live, err := work.Get(ctx, work.Client(r.Cluster, p.resource, p.owner.Namespace), p.owner.Name)
-	var stored []*verdict
-	settled := 0
-	if live != nil && live.GetUID() == uid {
-		content := work.Sum(work.Content(live.Object))
-		var recheck *policy.Request
-		for i, v := range verdicts {
-			if recheck = cmp.Or(v.recheck, recheck); v.content == "" || v.content == content {
-				stored, settled = append(stored, v), i+1
-			}
-		}
-		if recheck != nil {
-			stored = append(stored, r.recheckImages(ctx, *recheck, live))
-		}
-	} else if apierrors.IsForbidden(err) {
-		// The gate may not look. The garbage collector removes a report whose owner never came.
-		stored, settled, err = verdicts, len(verdicts), nil
-	}
-	if stored != nil {
-		_, err = reports.merge(ctx, p.owner, false, func(entries []wgpolicy.Result) []wgpolicy.Result {
-			for _, v := range stored {
-				entries = v.over(entries)
-			}
-			return entries
-		})
-	}
-	switch {
+	settled, err := r.record(ctx, reports, verdicts)
+	switch tries := r.admissions.NumRequeues(uid); {
 	case err != nil && tries < maxWriteTries:
 		return err
 	case err != nil:
 		work.Dropped.WithLabelValues("result").Inc()
 		fallthrough
 	case tries >= maxConfirmations:
-		settled = len(verdicts)
+		settled = verdicts
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if p.verdicts = slices.DeleteFunc(p.verdicts, func(v *verdict) bool { return slices.Contains(verdicts[:settled], v) }); len(p.verdicts) > 0 {
+	if r.pending[uid] = slices.DeleteFunc(r.pending[uid], func(v *verdict) bool { return slices.Contains(settled, v) }); len(r.pending[uid]) > 0 {
 		return work.ErrLater
 	}
 	delete(r.pending, uid)
 	return nil
 }
 
+// record writes the verdicts whose requests took effect. That settles them and the ones before.
+func (r *Reporter) record(ctx context.Context, reports store, verdicts pending) (settled pending, err error) {
+	owner, set := verdicts[0].owner, r.Policies.Current().Set
+	live, err := work.At(r.Cluster, verdicts[0].resource, owner.Namespace).Object(ctx, owner.Name, set.ReadsManagedFields())
+	var stored pending
+	if work.Reference(live).UID == owner.UID {
+		content := work.Sum(work.Content(live))
+		var recheck *policy.Request
+		for i, v := range verdicts {
+			if recheck = cmp.Or(v.recheck, recheck); v.content == "" || v.content == content {
+				stored, settled = append(stored, v), verdicts[:i+1]
+			}
+		}
+		if recheck != nil {
+			stored = append(stored, r.recheckImages(ctx, set, *recheck, live))
+		}
+	} else if apierrors.IsForbidden(err) {
+		// The gate may not look. The garbage collector removes a report whose owner never came.
+		stored, settled = verdicts, verdicts
+	} else {
+		return nil, err
+	}
+	if stored == nil {
+		return nil, nil
+	}
+	_, err = reports.merge(ctx, owner, false, func(entries []wgpolicy.Result) []wgpolicy.Result {
+		for _, v := range stored {
+			entries = v.over(entries)
+		}
+		return entries
+	})
+	return settled, err
+}
+
 // recheckImages judges all of an object's images by the admission-only rules.
-func (r *Reporter) recheckImages(ctx context.Context, request policy.Request, live *unstructured.Unstructured) *verdict {
-	v, set := &verdict{content: string(live.GetUID())}, r.Policies.Current().Set
-	rules := r.rules(set)
-	request.Object = cluster.ToObject(live)
-	for _, key := range slices.Concat(rules.onUpdate[request.Kind.Kind], rules.onUpdate["*"]) {
-		if rule := rules.admitted[key]; rule.Type == policy.ImageRule {
-			v.judged = append(v.judged, key)
+func (r *Reporter) recheckImages(ctx context.Context, set *policy.Set, request policy.Request, live policy.Object) *verdict {
+	v := &verdict{content: "as stored"}
+	request.Object = live
+	for _, rule := range r.rules(set).updating(request.Kind.Kind) {
+		if rule.Type == policy.ImageRule {
+			v.judged = append(v.judged, keyOfRule(rule))
 			for _, result := range r.Engine.Validate(ctx, set.Only(rule), &request) {
 				v.entries = append(v.entries, result.Entry(policy.Admission, time.Now()))
 			}

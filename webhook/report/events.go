@@ -3,25 +3,22 @@ package report
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"path"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/attestgate/attestgate/cache"
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/policy/api"
 	"github.com/attestgate/attestgate/policy/api/wgpolicy"
 	"github.com/attestgate/attestgate/webhook"
-	"github.com/attestgate/attestgate/webhook/cluster"
 	"github.com/attestgate/attestgate/webhook/internal/work"
 )
 
@@ -44,39 +41,43 @@ type violation struct {
 	blocked bool
 }
 
+// notice is a violation and who tells of it.
+type notice struct {
+	violation
+	source string
+}
+
 type events struct {
 	Options
 	limiters map[string]*rate.Limiter
 	told     *cache.Cache[violation, bool]
-	outbox   func() chan<- func()
-	ctx      context.Context
+	outbox   chan *notice
 }
 
-func newEvents(ctx context.Context, options Options) *events {
-	e := &events{Options: options, ctx: ctx, limiters: map[string]*rate.Limiter{}, told: cache.New[violation, bool](cache.Options{MaxEntries: 2048})}
+func newEvents(options Options) *events {
+	limiters := map[string]*rate.Limiter{}
 	for _, source := range []string{fromAdmission, fromScan, fromGenerate} {
-		e.limiters[source] = rate.NewLimiter(eventRate, eventBurst)
+		limiters[source] = rate.NewLimiter(eventRate, eventBurst)
 	}
-	e.outbox = sync.OnceValue(func() chan<- func() {
-		outbox := make(chan func(), len(e.limiters)*eventBurst)
-		go func() {
-			for {
-				select {
-				case <-ctx.Done():
-					return
-				case send := <-outbox:
-					send()
-				}
+	return &events{options, limiters, cache.New[violation, bool](cache.Options{MaxEntries: 2048}), make(chan *notice, len(limiters)*eventBurst)}
+}
+
+func (e *events) run(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case n := <-e.outbox:
+			if err := work.Guarded(ctx, n, e.send); err != nil && ctx.Err() == nil {
+				slog.Warn("cannot write an event", "error", err)
 			}
-		}()
-		return outbox
-	})
-	return e
+		}
+	}
 }
 
 // Failed tells of a generate or mutate-existing rule that could not do its work for a trigger.
 func (r *Reporter) Failed(rule *policy.Rule, trigger corev1.ObjectReference, err error) {
-	r.events.tell(fromGenerate, violation{ruleKey{rule.Policy.Key(), rule.Name}, trigger, wgpolicy.Error, err.Error(), false})
+	r.events.tell(fromGenerate, violation{keyOfRule(rule), trigger, wgpolicy.Error, err.Error(), false})
 }
 
 func (e *events) admission(a webhook.Admission) {
@@ -88,7 +89,7 @@ func (e *events) admission(a webhook.Admission) {
 				object = corev1.ObjectReference{Namespace: a.Request.Namespace, Name: cmp.Or(a.Request.Name, object.Name)}
 				object.SetGroupVersionKind(a.Request.Kind)
 			}
-			if !e.tell(fromAdmission, violation{ruleKey{result.Rule.Policy.Key(), result.Rule.Name}, object, result.Outcome(), result.Message, !a.Allowed}) {
+			if !e.tell(fromAdmission, violation{keyOfRule(result.Rule), object, result.Outcome(), result.Message, !a.Allowed}) {
 				return
 			}
 		}
@@ -103,7 +104,7 @@ func (e *events) tell(source string, v violation) bool {
 	if e.limiters[source].Allow() {
 		e.told.Put(v, cache.Entry[bool]{TTL: repeatAfter})
 		select {
-		case e.outbox() <- func() { e.send(source, v) }:
+		case e.outbox <- &notice{v, source}:
 			return true
 		default:
 		}
@@ -112,42 +113,32 @@ func (e *events) tell(source string, v violation) bool {
 	return false
 }
 
-func (e *events) send(source string, v violation) {
+func (e *events) send(ctx context.Context, n *notice) (errs error) {
 	event := corev1.Event{
 		Type: corev1.EventTypeWarning, Reason: "PolicyViolation", Action: "Resource Passed", Count: 1, FirstTimestamp: metav1.Now(), LastTimestamp: metav1.Now(),
-		Source: corev1.EventSource{Component: source}, ReportingController: source,
+		Source: corev1.EventSource{Component: n.source}, ReportingController: n.source,
 	}
-	if v.outcome == wgpolicy.Error {
+	create := func(on corev1.ObjectReference, message string) {
+		event.Namespace, event.Name = cmp.Or(on.Namespace, metav1.NamespaceDefault), fmt.Sprintf("%s.%x", on.UID, time.Now().UnixNano())
+		event.InvolvedObject, event.Message = on, strings.ToValidUTF8(message[:min(len(message), maxEventBytes)], "")
+		work.Writes.WithLabelValues("event").Inc()
+		errs = errors.Join(errs, work.At(e.Cluster, corev1.SchemeGroupVersion.WithResource("events"), event.Namespace).Save(ctx, &event, nil))
+	}
+	if n.outcome == wgpolicy.Error {
 		event.Reason = "PolicyError"
 	}
-	outcome := string(v.outcome)
-	if v.blocked {
+	outcome := string(n.outcome)
+	if n.blocked {
 		event.Action, outcome = "Resource Blocked", outcome+" (blocked)"
-	} else if v.object.UID != "" {
-		e.create(event, v.object, fmt.Sprintf("policy %s/%s %s: %s", v.policy, v.rule, outcome, v.message))
+	} else if n.object.UID != "" {
+		create(n.object, fmt.Sprintf("policy %s/%s %s: %s", n.policy, n.rule, outcome, n.message))
 	}
-	event.Related = &v.object
+	event.Related = &n.object
 	for _, stored := range e.Policies.Stored() {
-		if p := stored.Policy; p.Key() == v.policy {
-			e.create(event, corev1.ObjectReference{APIVersion: api.Policies.GroupVersion().String(), Kind: p.Kind, Namespace: p.Namespace, Name: p.Name, UID: stored.UID},
-				fmt.Sprintf("%s %s: [%s] %s; %s", v.object.Kind, path.Join(v.object.Namespace, v.object.Name), v.rule, outcome, v.message))
+		if p := stored.Policy; p.Key() == n.policy {
+			create(corev1.ObjectReference{APIVersion: api.Policies.GroupVersion().String(), Kind: p.Kind, Namespace: p.Namespace, Name: p.Name, UID: stored.UID},
+				fmt.Sprintf("%s %s: [%s] %s; %s", n.object.Kind, path.Join(n.object.Namespace, n.object.Name), n.rule, outcome, n.message))
 		}
 	}
-}
-
-func (e *events) create(event corev1.Event, on corev1.ObjectReference, message string) {
-	ctx, cancel := context.WithTimeout(e.ctx, 10*time.Second)
-	defer cancel()
-	event.APIVersion, event.Kind, event.Namespace = "v1", "Event", cmp.Or(on.Namespace, metav1.NamespaceDefault)
-	event.Name = fmt.Sprintf("%s.%x", on.UID, time.Now().UnixNano())
-	event.InvolvedObject, event.Message = on, strings.ToValidUTF8(message[:min(len(message), maxEventBytes)], "")
-	object, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&event)
-	if err == nil {
-		work.Writes.WithLabelValues("event").Inc()
-		_, err = e.Cluster.Dynamic.Resource(corev1.SchemeGroupVersion.WithResource("events")).Namespace(event.Namespace).
-			Create(ctx, &unstructured.Unstructured{Object: object}, metav1.CreateOptions{FieldManager: cluster.FieldManager})
-	}
-	if err != nil && e.ctx.Err() == nil {
-		slog.Warn("cannot write an event", "error", err)
-	}
+	return errs
 }

@@ -1,7 +1,9 @@
 package report
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -22,71 +24,72 @@ import (
 // maxErrorRetries is how often an object with an error result is scanned again ahead of the interval, over some minutes.
 const maxErrorRetries = 7
 
-// known is what the scanner remembers of a report, so that a scan which changes nothing does not even read it.
-type known struct {
-	owner      subject
-	apiVersion string
-	// version is the one last watched, and checked the one last read or written.
-	version, checked string
-	// scanned is the Sum of the checked version's scan entries, and admitted are the rules of its other entries.
-	scanned  string
-	admitted []ruleKey
+// watchedReport is a report's version and owner. It is zero for one that is not named after its only owner.
+type watchedReport struct {
+	owner               subject
+	apiVersion, version string
 }
 
-func (s *scanner) reportChanged(change work.Change) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	uid := types.UID(change.Name)
-	report, ok := s.reports[uid]
-	if change.Meta == nil {
-		delete(s.reports, uid)
-	} else if owners := change.Meta.OwnerReferences; len(owners) == 1 && owners[0].UID == uid {
-		kind := schema.FromAPIVersionAndKind(owners[0].APIVersion, owners[0].Kind).GroupKind()
-		report.owner = subject{kind, types.NamespacedName{Namespace: change.Namespace, Name: owners[0].Name}, uid}
-		report.apiVersion, report.version, ok = owners[0].APIVersion, change.ResourceVersion, true
-		s.reports[uid] = report
+// checkedReport is a report as last read or written, so that a scan which changes nothing does not even read it.
+type checkedReport struct {
+	// scanned is the Sum of its scan entries, and admitted are the rules of its other entries.
+	version, scanned string
+	admitted         []ruleKey
+}
+
+func keepReport(report *metav1.PartialObjectMetadata, _ watchedReport) watchedReport {
+	owners := report.OwnerReferences
+	if len(owners) != 1 || string(owners[0].UID) != report.Name {
+		return watchedReport{}
 	}
-	if !ok || change.Initial || change.Meta != nil && report.version == report.checked {
-		return
+	kind := schema.FromAPIVersionAndKind(owners[0].APIVersion, owners[0].Kind).GroupKind()
+	return watchedReport{subject{kind, types.NamespacedName{Namespace: report.Namespace, Name: owners[0].Name}, owners[0].UID}, owners[0].APIVersion, report.ResourceVersion}
+}
+
+func (s *scanner) reportOf(key subject) (watchedReport, checkedReport) {
+	watched, _ := s.reports[key.Namespace != ""].Get(key.Namespace, string(key.uid))
+	value, _ := s.checked.Load(key.uid)
+	checked, _ := value.(checkedReport)
+	return watched, checked
+}
+
+// reportChanged queues a report that someone else wrote or deleted.
+func (s *scanner) reportChanged(_ types.NamespacedName, before, after watchedReport) {
+	owner := cmp.Or(after, before).owner
+	if after.version == "" {
+		s.checked.Delete(owner.uid)
 	}
 	// The event of the scanner's own write may come before the reply to it.
 	time.AfterFunc(settleTime, func() {
-		if now := s.known(uid); now.version == "" || now.version != now.checked {
-			s.queue.Add(report.owner)
+		if watched, checked := s.reportOf(owner); watched.version == "" || watched.version != checked.version {
+			s.queue.Add(owner)
 		}
 	})
 }
 
-func (s *scanner) known(uid types.UID) known {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.reports[uid]
-}
-
 // reconcile brings one object's report up to date.
 func (s *scanner) reconcile(ctx context.Context, key subject) error {
-	plan, report := s.plan.Load(), s.known(key.uid)
-	owner := corev1.ObjectReference{APIVersion: report.apiVersion, Kind: key.kind.Kind, Namespace: key.Namespace, Name: key.Name, UID: key.uid}
+	plan := s.plan.Load()
+	watched, checked := s.reportOf(key)
+	owner := corev1.ObjectReference{APIVersion: watched.apiVersion, Kind: key.kind.Kind, Namespace: key.Namespace, Name: key.Name, UID: key.uid}
 	var scanned []wgpolicy.Result
-	objects, err := s.objects(ctx, plan.kinds[key.kind], key)
-	for _, object := range objects {
-		owner.APIVersion = object.GetAPIVersion()
-		scanned = append(scanned, s.judge(ctx, plan, object)...)
-	}
-	absent := report.version == "" && report.checked == ""
+	exists, err := s.visit(ctx, plan, key, func(resource cluster.Resource, object policy.Object) {
+		owner.APIVersion = resource.GroupVersion().String()
+		scanned = append(scanned, s.judge(ctx, plan.set, resource, object)...)
+	})
+	absent := watched.version == "" && checked.version == ""
 	if err != nil || absent && len(scanned) == 0 {
 		return err
 	}
-	exists := len(objects) > 0
 	if !exists {
-		if exists, err = s.exists(ctx, plan.kinds[key.kind], key, report.apiVersion); err != nil {
+		if exists, err = s.exists(ctx, plan.kinds[key.kind], key, owner); err != nil {
 			return err
 		}
 	}
 	// The newest policies decide, since admission may already have recorded results of one that the plan lacks.
 	admitted := s.rules(s.Policies.Current().Set).admitted
 	stale := func(rule ruleKey) bool { return !exists || admitted[rule] == nil }
-	if sum := work.Sum(scanned); absent || !exists || report.checked != report.version || report.scanned != sum || slices.ContainsFunc(report.admitted, stale) {
+	if sum := work.Sum(scanned); !exists || checked.version != watched.version || checked.scanned != sum || slices.ContainsFunc(checked.admitted, stale) {
 		for i := range scanned {
 			scanned[i].Timestamp.Seconds = time.Now().Unix()
 		}
@@ -96,7 +99,7 @@ func (s *scanner) reconcile(ctx context.Context, key subject) error {
 		if err != nil {
 			return err
 		}
-		s.remember(key, owner, sum, after, admitted)
+		s.remember(owner, sum, after, admitted)
 	}
 	if s.queue.NumRequeues(key) < maxErrorRetries && slices.ContainsFunc(scanned, func(entry wgpolicy.Result) bool { return entry.Result == wgpolicy.Error }) {
 		return work.ErrLater
@@ -104,78 +107,77 @@ func (s *scanner) reconcile(ctx context.Context, key subject) error {
 	return nil
 }
 
-func (s *scanner) remember(key subject, owner corev1.ObjectReference, sum string, after stored, admitted map[ruleKey]*policy.Rule) {
+func (s *scanner) remember(owner corev1.ObjectReference, sum string, after stored, admitted map[ruleKey]*policy.Rule) {
 	for _, entry := range after.added {
 		if violates(entry.Result) && !s.events.tell(fromScan, violation{keyOf(entry), owner, entry.Result, entry.Message, false}) {
 			break
 		}
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	report := known{owner: key, apiVersion: owner.APIVersion, version: s.reports[key.uid].version, checked: after.version, scanned: sum}
+	checked := checkedReport{version: after.version, scanned: sum}
 	for _, entry := range after.entries {
-		if rule := admitted[keyOf(entry)]; rule != nil {
-			report.admitted = append(report.admitted, keyOf(entry))
+		if admitted[keyOf(entry)] != nil {
+			checked.admitted = append(checked.admitted, keyOf(entry))
 		}
 	}
-	if s.reports[key.uid] = report; after.version == "" {
-		delete(s.reports, key.uid)
+	if s.checked.Store(owner.UID, checked); after.version == "" {
+		s.checked.Delete(owner.UID)
 	}
 }
 
-// objects returns the subject in each version that is scanned, from the page in hand if that is still current.
-func (s *scanner) objects(ctx context.Context, k *kind, key subject) (objects []*unstructured.Unstructured, err error) {
-	var object *unstructured.Unstructured
-	if value, ok := s.listed.LoadAndDelete(key); ok {
-		listed := value.(listedObject)
-		<-listed.window
-		object = listed.object
+// visit calls do with the subject in each version that is scanned, from the page in hand if that is still current.
+func (s *scanner) visit(ctx context.Context, plan *plan, key subject, do func(cluster.Resource, policy.Object)) (found bool, err error) {
+	value, listed := s.listed.LoadAndDelete(key)
+	if listed {
+		<-s.window
 	}
+	k := plan.kinds[key.kind]
 	if k == nil {
-		return nil, nil
+		return false, nil
 	}
+	object, _ := value.(policy.Object)
+	watched, _ := k.objects.Get(key.Namespace, key.Name)
 	for _, resource := range k.scanned {
-		if object == nil || object.GroupVersionKind().Version != resource.Version || object.GetResourceVersion() != k.watcher.Get(key.NamespacedName).ResourceVersion {
-			if object, err = work.Get(ctx, work.Client(s.Cluster, resource, key.Namespace), key.Name); object == nil || object.GetUID() != key.uid {
-				return nil, err
+		if have := (unstructured.Unstructured{Object: object}); have.GetAPIVersion() != resource.GroupVersion().String() || have.GetResourceVersion() != watched.ResourceVersion {
+			if object, err = work.In(s.Cluster, resource, key.Namespace).Object(ctx, key.Name, plan.set.ReadsManagedFields()); work.Reference(object).UID != key.uid {
+				return found, err
 			}
 		}
-		objects = append(objects, object)
+		found = true
+		do(resource, object)
 	}
-	return objects, nil
+	return found, nil
 }
 
 // exists reports whether the owner of a report is still there. One that the gate may not see is left to the garbage collector.
-func (s *scanner) exists(ctx context.Context, k *kind, key subject, apiVersion string) (bool, error) {
-	if k != nil && k.watcher.Get(key.NamespacedName).UID == key.uid {
+func (s *scanner) exists(ctx context.Context, k *kind, key subject, owner corev1.ObjectReference) (bool, error) {
+	if k != nil && k.has(key) {
 		return true, nil
 	}
-	resource, unserved := s.Cluster.Kinds.Find(apiVersion, key.kind.Kind)
-	if unserved != nil {
-		return false, nil
+	var object *metav1.PartialObjectMetadata
+	client, err := work.Locate(s.Cluster, owner)
+	if err == nil {
+		object, err = work.Get[metav1.PartialObjectMetadata](ctx, client, owner.Name)
 	}
-	object, err := s.Cluster.Metadata.Resource(resource.GroupVersionResource).Namespace(key.Namespace).Get(ctx, key.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+	if errors.Is(err, work.ErrUnserved) || apierrors.IsForbidden(err) {
 		return apierrors.IsForbidden(err), nil
 	}
-	return err == nil && object.UID == key.uid, err
+	return object != nil && object.UID == owner.UID, err
 }
 
 // judge returns an object's entries, without their times.
-func (s *scanner) judge(ctx context.Context, plan *plan, object *unstructured.Unstructured) (entries []wgpolicy.Result) {
-	if !s.Judges(ctx, object.Object) {
+func (s *scanner) judge(ctx context.Context, set *policy.Set, resource cluster.Resource, object policy.Object) []wgpolicy.Result {
+	if !s.Judges(ctx, object) {
 		return nil
 	}
 	// Half of the time is kept for writing the error of a rule that stalled.
 	ctx, cancel := context.WithTimeout(registry.WithRateLimit(cluster.AllowRecent(ctx), s.registry), time.Minute)
 	defer cancel()
-	request := policy.NewRequest(cluster.ToObject(object))
-	request.Source = policy.Scan
-	if resource, err := s.Cluster.Kinds.Find(object.GetAPIVersion(), object.GetKind()); err == nil {
-		request.Resource = resource.GroupVersionResource
-	}
-	for _, result := range s.Engine.Validate(ctx, plan.set, request) {
-		entries = append(entries, result.Entry(policy.Scan, time.Unix(0, 0)))
+	request := policy.NewRequest(object)
+	request.Source, request.Resource = policy.Scan, resource.GroupVersionResource
+	results := s.Engine.Validate(ctx, set, request)
+	entries := make([]wgpolicy.Result, len(results))
+	for i, result := range results {
+		entries[i] = result.Entry(policy.Scan, time.Unix(0, 0))
 	}
 	return entries
 }

@@ -10,8 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/util/retry"
 
@@ -34,6 +32,10 @@ type store struct {
 	limiter *rate.Limiter
 }
 
+func (r *Reporter) newStore() store {
+	return store{r.Cluster, rate.NewLimiter(rate.Limit(r.WriteRate), 10)}
+}
+
 // stored is a report after a merge. It has no version if there is no report.
 type stored struct {
 	version string
@@ -48,41 +50,35 @@ func (s store) merge(ctx context.Context, owner corev1.ObjectReference, absent b
 	if owner.GroupVersionKind().Group == policyReports.Group {
 		return stored{}, nil // each report would get another
 	}
-	raced := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
-	err = retry.OnError(retry.DefaultRetry, raced, func() error {
-		after, err = s.mergeOnce(ctx, owner, absent, edit)
-		absent = false
+	name, client := string(owner.UID), work.At(s.cluster, policyReports, owner.Namespace)
+	if client.Kind = "PolicyReport"; owner.Namespace == "" {
+		client.GroupVersionResource, client.Kind = clusterPolicyReports, "ClusterPolicyReport"
+	}
+	raced := func(err error) bool { return work.Raced(err) || work.IsGone(err, name) }
+	err = retry.OnError(retry.DefaultRetry, raced, func() (err error) {
+		var report *wgpolicy.PolicyReport
+		if !absent {
+			report, err = work.Get[wgpolicy.PolicyReport](ctx, client, name)
+		}
+		if absent = false; err == nil {
+			after, err = s.rewrite(ctx, client, owner, cmp.Or(report, &wgpolicy.PolicyReport{}), edit)
+		}
 		return err
 	})
-	// A namespace that is being deleted takes no new report.
+	// There is nowhere to write in a namespace that is going or gone, or without the CRDs.
 	if apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) || apierrors.IsNotFound(err) {
 		return stored{}, nil
 	}
 	return after, err
 }
 
-func (s store) mergeOnce(ctx context.Context, owner corev1.ObjectReference, absent bool, edit func([]wgpolicy.Result) []wgpolicy.Result) (after stored, err error) {
-	resource, kind := policyReports, "PolicyReport"
-	if owner.Namespace == "" {
-		resource, kind = clusterPolicyReports, "ClusterPolicyReport"
-	}
-	client := s.cluster.Dynamic.Resource(resource).Namespace(owner.Namespace)
-	var before wgpolicy.PolicyReport
-	if !absent {
-		found, err := work.Get(ctx, client, string(owner.UID))
-		if found != nil {
-			err = runtime.DefaultUnstructuredConverter.FromUnstructured(found.Object, &before)
-		}
-		if err != nil {
-			return after, err
-		}
-	}
-	report := wgpolicy.PolicyReport{Scope: &owner, Results: fit(edit(slices.Clone(before.Results)))}
-	after = stored{version: before.ResourceVersion, entries: report.Results, added: keepTimes(report.Results, before.Results)}
+func (s store) rewrite(ctx context.Context, client work.Client, owner corev1.ObjectReference, before *wgpolicy.PolicyReport, edit func([]wgpolicy.Result) []wgpolicy.Result) (stored, error) {
+	report := &wgpolicy.PolicyReport{ObjectMeta: before.ObjectMeta, Scope: &owner, Results: fit(edit(slices.Clone(before.Results)))}
+	after := stored{version: before.ResourceVersion, entries: report.Results, added: keepTimes(report.Results, before.Results)}
 	for _, entry := range report.Results {
 		report.Summary.Add(entry.Result)
 	}
-	if after.added == nil && report.Summary == before.Summary && len(report.Results) == len(before.Results) && (after.version == "") == (len(report.Results) == 0) {
+	if len(after.added) == 0 && report.Summary == before.Summary && len(report.Results) == len(before.Results) && (after.version == "") == (len(report.Results) == 0) {
 		return after, nil
 	}
 	if err := s.limiter.Wait(ctx); err != nil {
@@ -90,28 +86,22 @@ func (s store) mergeOnce(ctx context.Context, owner corev1.ObjectReference, abse
 	}
 	work.Writes.WithLabelValues("report").Inc()
 	if len(report.Results) == 0 {
-		return stored{}, client.Delete(ctx, before.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: &before.ResourceVersion}})
+		return stored{}, client.Delete(ctx, before.Name, metav1.Preconditions{ResourceVersion: &before.ResourceVersion})
 	}
-	report.APIVersion, report.Kind, report.ObjectMeta = resource.GroupVersion().String(), kind, before.ObjectMeta
-	report.Name, report.OwnerReferences = string(owner.UID), []metav1.OwnerReference{{APIVersion: owner.APIVersion, Kind: owner.Kind, Name: owner.Name, UID: owner.UID}}
+	report.APIVersion, report.Kind, report.Name = client.GroupVersion().String(), client.Kind, string(owner.UID)
+	report.OwnerReferences = []metav1.OwnerReference{{APIVersion: owner.APIVersion, Kind: owner.Kind, Name: owner.Name, UID: owner.UID}}
 	metav1.SetMetaDataLabel(&report.ObjectMeta, work.ManagedBy, work.Manager)
-	object := &unstructured.Unstructured{}
-	if object.Object, err = runtime.DefaultUnstructuredConverter.ToUnstructured(&report); err != nil {
-		return after, err
-	}
-	if after.version == "" {
-		object, err = client.Create(ctx, object, metav1.CreateOptions{FieldManager: cluster.FieldManager})
-	} else {
-		object, err = client.Update(ctx, object, metav1.UpdateOptions{FieldManager: cluster.FieldManager})
-	}
-	if err == nil {
-		after.version = object.GetResourceVersion()
-	}
+	var reply metav1.PartialObjectMetadata
+	err := client.Save(ctx, report, &reply)
+	after.version = reply.ResourceVersion
 	return after, err
 }
 
 // keepTimes gives each entry that was there before its old time, and returns the others.
 func keepTimes(entries, before []wgpolicy.Result) (added []wgpolicy.Result) {
+	if before == nil {
+		return entries
+	}
 	old := make(map[ruleKey]wgpolicy.Result, len(before))
 	for _, entry := range before {
 		old[keyOf(entry)] = entry

@@ -47,7 +47,7 @@ func newBackground(ctx context.Context, g *gate) (background, error) {
 	if options.ScanInterval < time.Second || !(options.RegistryRate > 0 && options.ReportRate > 0) {
 		return background{}, errors.New("--scan-interval must be at least 1s, and --scan-registry-rate and --report-rate above 0")
 	}
-	globals, permissions := global.New(ctx, g.cluster), access.New(g.manager.GetClient(), g.cluster.Kinds)
+	globals, permissions := global.New(ctx, g.cluster), access.New(g.cluster)
 	g.cluster.Globals = globals.Get
 	b := background{check: func(ctx context.Context, p *policy.Policy, author *authenticationv1.UserInfo) (remarks []string, err error) {
 		// A policy admitted in admission-only mode writes later, so its author is checked then too.
@@ -69,7 +69,7 @@ func newBackground(ctx context.Context, g *gate) (background, error) {
 	})
 	generator := generate.New(generate.Options{
 		Cluster: g.cluster, Policies: g.policies, Engine: g.engine, Judges: judges,
-		Client: g.manager.GetClient(), Namespace: g.Namespace, Interval: options.ScanInterval, Failed: reporter.Failed,
+		Namespace: g.Namespace, Interval: options.ScanInterval, Failed: reporter.Failed,
 	})
 	b.observe, b.commit = reporter.Observe, generator.Commit
 	b.lead = append(b.lead, reporter.Scan, generator.Run, globals.WriteStatuses)

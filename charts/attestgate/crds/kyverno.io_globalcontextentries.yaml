@@ -209,6 +209,10 @@ spec:
               lastRefreshTime:
                 format: date-time
                 type: string
+              ready:
+                description: Ready repeats the condition, for scripts written before
+                  there was one.
+                type: boolean
             type: object
         required:
         - spec
@@ -410,6 +414,10 @@ spec:
               lastRefreshTime:
                 format: date-time
                 type: string
+              ready:
+                description: Ready repeats the condition, for scripts written before
+                  there was one.
+                type: boolean
             type: object
         required:
         - spec
@@ -611,6 +619,10 @@ spec:
               lastRefreshTime:
                 format: date-time
                 type: string
+              ready:
+                description: Ready repeats the condition, for scripts written before
+                  there was one.
+                type: boolean
             type: object
         required:
         - spec

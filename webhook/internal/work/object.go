@@ -1,7 +1,6 @@
 package work
 
 import (
-	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -11,55 +10,14 @@ import (
 
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/client-go/dynamic"
 
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/webhook/cluster"
 )
 
-const (
-	// pageSize bounds how many objects of a list are in memory at once.
-	pageSize = 100
-	// ManagedBy is the label by which dashboards and scripts find reports and generated objects, and Manager its value.
-	ManagedBy, Manager = "app.kubernetes.io/managed-by", "kyverno"
-)
-
-// Pages lists a page at a time. A list that outlasts its snapshot goes on from a newer one.
-func Pages[L metav1.ListInterface](ctx context.Context, list func(context.Context, metav1.ListOptions) (L, error), selector string, visit func(L)) error {
-	for options := (metav1.ListOptions{Limit: pageSize, LabelSelector: selector}); ; {
-		page, err := list(ctx, options)
-		if status, ok := err.(apierrors.APIStatus); ok && status.Status().Continue != "" { //nolint:errorlint // the client's own error
-			options.Continue = status.Status().Continue
-			continue
-		} else if err != nil {
-			return err
-		}
-		visit(page)
-		if options.Continue = page.GetContinue(); options.Continue == "" {
-			return nil
-		}
-	}
-}
-
-// Client returns the client for a resource in a namespace, which is ignored at cluster scope.
-func Client(c *cluster.Cluster, resource cluster.Resource, namespace string) dynamic.ResourceInterface {
-	if !resource.Namespaced {
-		namespace = ""
-	}
-	return c.Dynamic.Resource(resource.GroupVersionResource).Namespace(namespace)
-}
-
-// Get reads an object live. It returns nil if there is none.
-func Get(ctx context.Context, client dynamic.ResourceInterface, name string) (*unstructured.Unstructured, error) {
-	object, err := client.Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	}
-	return object, err
-}
+// ManagedBy is the label by which dashboards and scripts find reports and generated objects, and Manager its value.
+const ManagedBy, Manager = "app.kubernetes.io/managed-by", "kyverno"
 
 // Reference names an object.
 func Reference(object policy.Object) corev1.ObjectReference {
@@ -77,7 +35,8 @@ func Content(object policy.Object) policy.Object {
 	return content
 }
 
-// Sum is a digest of values as JSON. An empty map of strings counts as none.
+// Sum is a digest of values as JSON. An empty map of strings counts as none. Records and seals hold
+// such digests, so it must never change.
 func Sum(values ...any) string {
 	hash := sha256.New()
 	for _, value := range values {

@@ -1,5 +1,5 @@
-// Package work holds what the background workers share: queues, watches that keep
-// no objects, and paged lists. Start with [NewQueue], [Watch] and [Pages].
+// Package work holds what the background workers share: a [Queue] for work on many
+// objects, a [Chore] for work that is done over and over, and a [Client].
 package work
 
 import (
@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -16,8 +15,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
-
-	"github.com/attestgate/attestgate/policy"
 )
 
 // itemTimeout keeps a stalled party from holding a worker for good.
@@ -90,31 +87,4 @@ func Guarded[K any](ctx context.Context, key K, handle func(context.Context, K) 
 		}
 	}()
 	return handle(ctx, key)
-}
-
-// Sleep reports whether d passed before ctx ended.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
-
-// PerSet returns a function that calls derive only when the Set is not that of the last call.
-func PerSet[T any](derive func(*policy.Set) T) func(*policy.Set) T {
-	type derived struct {
-		set   *policy.Set
-		value T
-	}
-	var last atomic.Pointer[derived]
-	return func(set *policy.Set) T {
-		d := last.Load()
-		if d == nil || d.set != set {
-			d = &derived{set, derive(set)}
-			last.Store(d)
-		}
-		return d.value
-	}
 }

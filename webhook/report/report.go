@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/time/rate"
 	admissionv1 "k8s.io/api/admission/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -18,6 +17,12 @@ import (
 	"github.com/attestgate/attestgate/policy/api/wgpolicy"
 	"github.com/attestgate/attestgate/webhook/cluster"
 	"github.com/attestgate/attestgate/webhook/internal/work"
+)
+
+const (
+	workers = 4
+	// settleTime lets a request reach storage, and a burst of them become one write.
+	settleTime = 250 * time.Millisecond
 )
 
 // Options configures a Reporter.
@@ -36,47 +41,34 @@ type Options struct {
 // Reporter writes reports and events.
 type Reporter struct {
 	Options
-	events *events
-	rules  func(*policy.Set) *rules
-	// admissions starts the writer of admission results at its first call.
-	admissions func() *work.Queue[types.UID]
-	// writing is held by that writer.
-	writing sync.Mutex
-	done    <-chan struct{}
+	events     *events
+	rules      func(*policy.Set) *rules
+	admissions *work.Queue[types.UID]
+	running    sync.WaitGroup
 
 	mu      sync.Mutex
-	pending map[types.UID]*pending
+	pending map[types.UID]pending
 }
 
-// New returns a Reporter that works until ctx ends. It starts nothing until there is something to write.
+// New returns a Reporter that works until ctx ends.
 func New(ctx context.Context, options Options) *Reporter {
-	r := &Reporter{Options: options, done: ctx.Done(), events: newEvents(ctx, options), rules: work.PerSet(sortRules), pending: map[types.UID]*pending{}}
-	r.admissions = sync.OnceValue(func() *work.Queue[types.UID] {
-		queue := work.NewQueue[types.UID]("admission-reports", settleTime)
-		go func() {
-			r.writing.Lock()
-			defer r.writing.Unlock()
-			r.writeAdmissions(ctx, queue)
-		}()
-		return queue
-	})
+	r := &Reporter{
+		Options: options, events: newEvents(options), rules: work.PerSet(sortRules),
+		admissions: work.NewQueue[types.UID]("admission-reports", settleTime), pending: map[types.UID]pending{},
+	}
+	r.running.Go(func() { r.events.run(ctx) })
+	r.running.Go(func() { r.writeAdmissions(ctx) })
 	return r
 }
 
 // Wait returns once the context of [New] has ended and the last results of admissions are written.
-func (r *Reporter) Wait() {
-	<-r.done
-	r.writing.Lock()
-	defer r.writing.Unlock()
-}
-
-func (r *Reporter) newStore() store {
-	return store{r.Cluster, rate.NewLimiter(rate.Limit(r.WriteRate), 10)}
-}
+func (r *Reporter) Wait() { r.running.Wait() }
 
 type ruleKey struct{ policy, rule string }
 
 func keyOf(entry wgpolicy.Result) ruleKey { return ruleKey{entry.Policy, entry.Rule} }
+
+func keyOfRule(rule *policy.Rule) ruleKey { return ruleKey{rule.Policy.Key(), rule.Name} }
 
 // rules sorts a Set's rules by who reports their results, so that two writers never disagree over one entry.
 type rules struct {
@@ -85,11 +77,11 @@ type rules struct {
 	// admitted are those of them that no scan can run.
 	admitted map[ruleKey]*policy.Rule
 	// onUpdate are those of admitted that judge updates, by the kind they name.
-	onUpdate map[string][]ruleKey
+	onUpdate map[string][]*policy.Rule
 }
 
 func sortRules(set *policy.Set) *rules {
-	sorted := &rules{admitted: map[ruleKey]*policy.Rule{}, onUpdate: map[string][]ruleKey{}}
+	sorted := &rules{admitted: map[ruleKey]*policy.Rule{}, onUpdate: map[string][]*policy.Rule{}}
 	for _, p := range set.Policies() {
 		for _, rule := range p.Rules {
 			if rule.Type != policy.ValidateRule && rule.Type != policy.ImageRule {
@@ -99,14 +91,18 @@ func sortRules(set *policy.Set) *rules {
 			if p.Background && slices.ContainsFunc(rule.Routes(), work.Creates) {
 				continue
 			}
-			key := ruleKey{p.Key(), rule.Name}
-			sorted.admitted[key] = rule
+			sorted.admitted[keyOfRule(rule)] = rule
 			for _, route := range rule.Routes() {
 				if slices.Contains(route.Operations, admissionv1.Update) {
-					sorted.onUpdate[route.Kind] = append(sorted.onUpdate[route.Kind], key)
+					sorted.onUpdate[route.Kind] = append(sorted.onUpdate[route.Kind], rule)
 				}
 			}
 		}
 	}
 	return sorted
+}
+
+// updating returns the admitted rules that judge updates of a kind.
+func (r *rules) updating(kind string) []*policy.Rule {
+	return slices.Concat(r.onUpdate[kind], r.onUpdate["*"])
 }
