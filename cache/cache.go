@@ -24,6 +24,8 @@ type Options struct {
 	MaxBytes    int64            // bound on the sum of Entry.Size; default none
 	LoadTimeout time.Duration    // deadline of one load; default 30 s
 	Now         func() time.Time // default time.Now
+	// StopUnwanted cancels a load once the last caller has stopped waiting for it.
+	StopUnwanted bool
 }
 
 // Entry is what a load produces.
@@ -63,9 +65,11 @@ type item[V any] struct {
 }
 
 type flight[V any] struct {
-	done  chan struct{}
-	value V
-	err   error
+	done    chan struct{}
+	cancel  context.CancelFunc
+	callers int
+	value   V
+	err     error
 }
 
 // New returns an empty cache.
@@ -102,12 +106,18 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K, load func(context.Context)
 	}
 	c.stats.Misses++
 	f := c.start(ctx, key, load)
+	f.callers++
 	c.mu.Unlock()
 
 	select {
 	case <-f.done:
 		return f.value, f.err
 	case <-ctx.Done():
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if f.callers--; f.callers == 0 && c.opts.StopUnwanted {
+			c.end(key, f)
+		}
 		var none V
 		return none, ctx.Err()
 	}
@@ -155,31 +165,36 @@ func (c *Cache[K, V]) start(ctx context.Context, key K, load func(context.Contex
 	if f, ok := c.flights[key]; ok {
 		return f
 	}
-	f := &flight[V]{done: make(chan struct{})}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.opts.LoadTimeout)
+	f := &flight[V]{done: make(chan struct{}), cancel: cancel}
 	c.flights[key] = f
 	go func() {
+		var entry Entry[V]
 		defer close(f.done)
-		entry, err := c.run(ctx, load)
-		f.value, f.err = entry.Value, err
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		delete(c.flights, key)
-		if err == nil {
-			c.store(key, entry)
-		}
+		defer func() {
+			if p := recover(); p != nil {
+				f.err = fmt.Errorf("internal error: %v", p)
+			}
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			if c.end(key, f) && f.err == nil {
+				c.store(key, entry)
+			}
+		}()
+		entry, f.err = load(ctx)
+		f.value = entry.Value
 	}()
 	return f
 }
 
-func (c *Cache[K, V]) run(ctx context.Context, load func(context.Context) (Entry[V], error)) (entry Entry[V], err error) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.opts.LoadTimeout)
-	defer cancel()
-	defer func() {
-		if p := recover(); p != nil {
-			err = fmt.Errorf("internal error: %v", p)
-		}
-	}()
-	return load(ctx)
+// end stops a flight, and reports whether it was still the one for its key.
+func (c *Cache[K, V]) end(key K, f *flight[V]) bool {
+	f.cancel()
+	if c.flights[key] != f {
+		return false
+	}
+	delete(c.flights, key)
+	return true
 }
 
 // store replaces the value for key, then drops what is over the limit or dead.

@@ -168,3 +168,29 @@ func Example() {
 	// 4
 	// 4
 }
+
+func TestStopUnwantedEndsALoadWithItsLastCaller(t *testing.T) {
+	c := cache.New[string, int](cache.Options{StopUnwanted: true})
+	loads := make(chan context.Context, 1)
+	load := func(ctx context.Context) (cache.Entry[int], error) {
+		loads <- ctx
+		<-ctx.Done()
+		return cache.Entry[int]{Value: 1, TTL: time.Hour}, nil
+	}
+	last, leave := context.WithCancel(t.Context())
+	var callers sync.WaitGroup
+	callers.Go(func() { _, _ = c.Get(last, "a", load) })
+	loading := <-loads
+	gone, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, _ = c.Get(gone, "a", load); loading.Err() != nil {
+		t.Fatal("one caller ended another's load")
+	}
+	leave()
+	if callers.Wait(); loading.Err() == nil {
+		t.Fatal("the load went on with no caller")
+	}
+	if got, _ := c.Get(t.Context(), "a", func(context.Context) (cache.Entry[int], error) { return cache.Entry[int]{Value: 2}, nil }); got != 2 {
+		t.Errorf("a later caller got %d from the stopped load", got)
+	}
+}

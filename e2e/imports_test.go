@@ -46,3 +46,12 @@ func TestTheBinaryHoldsNoTestSupport(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyPackageVerifyImportsCosign(t *testing.T) {
+	for _, line := range goList(t, "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...") {
+		path, imports, _ := strings.Cut(line, " ")
+		if strings.Contains(imports, "github.com/sigstore/cosign/") && path != module+"verify" && path != module+"verify/verifytest" {
+			t.Errorf("%s imports cosign", path)
+		}
+	}
+}

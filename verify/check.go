@@ -13,10 +13,10 @@ import (
 )
 
 // check judges one piece of evidence, of any format, and sets its Signer if every check holds.
-func (v *Verifier) check(ctx context.Context, e *evidence, q Query, t trust) (Mismatch, error) {
-	a := q.Authority
+func (s *search) check(ctx context.Context, e *evidence) (Mismatch, error) {
+	a, t := s.Authority, s.trust
 	switch {
-	case !q.wants(e.Finding):
+	case !s.wants(e.Finding):
 		return OtherType, nil
 	case !e.namesImage:
 		return OtherImage, nil
@@ -35,7 +35,7 @@ func (v *Verifier) check(ctx context.Context, e *evidence, q Query, t trust) (Mi
 	var times []time.Time
 	if a.needsLog {
 		if p, ok := e.log.(*legacyProof); ok && e.LogEntry == nil && a.rekor != nil {
-			if err := p.lookUp(ctx, v.logTransport, a.rekor, trusted, signer); err != nil {
+			if err := p.lookUp(ctx, s.v.logTransport, a.rekor, trusted, signer); err != nil {
 				return NoMismatch, err
 			}
 		}
@@ -55,7 +55,7 @@ func (v *Verifier) check(ctx context.Context, e *evidence, q Query, t trust) (Mi
 		validAt := times
 		if len(times) == 0 {
 			// With no proven time, all that is known is that the signature exists now.
-			validAt, e.validUntil = []time.Time{v.opts.Now()}, cert.NotAfter
+			validAt, e.validUntil = []time.Time{s.v.opts.Now()}, cert.NotAfter
 		}
 		if mismatch := a.checkCertificate(cert, trusted.withIntermediates(e.intermediates), validAt); mismatch != NoMismatch {
 			return mismatch, nil
@@ -66,7 +66,7 @@ func (v *Verifier) check(ctx context.Context, e *evidence, q Query, t trust) (Mi
 		}
 	}
 	for annotation, wanted := range a.annotations {
-		if q.PredicateType == "" && e.Annotations[annotation] != any(wanted) {
+		if s.PredicateType == "" && e.Annotations[annotation] != any(wanted) {
 			return OtherAnnotations, nil
 		}
 	}

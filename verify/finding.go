@@ -49,6 +49,9 @@ type Finding struct {
 
 	// validUntil is set if it verified only because its certificate is still valid.
 	validUntil time.Time
+	// statement is set for a verified attestation, and predicate is its text until it is decoded.
+	statement Statement
+	predicate []byte
 }
 
 // Verified reports whether the authority vouches for the finding.

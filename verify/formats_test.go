@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -192,5 +193,17 @@ func TestEvidenceInAnotherRepository(t *testing.T) {
 		w.passes(q)
 		q.Repository += ":v1"
 		w.fails(q, "is not a repository name")
+	})
+}
+
+func TestG12_EitherBase64AlphabetIsRead(t *testing.T) {
+	inEachFormat(t, func(t *testing.T, w *world, format verifytest.Format) {
+		image, signer := w.PushImage("app:v1"), verifytest.NewKeySigner()
+		e := signer.Attestation(image, format, scan, "???~~~???")
+		e.Layer = regexp.MustCompile(`"(payload|sig)":"[^"]*"`).ReplaceAllFunc(e.Layer, func(field []byte) []byte {
+			return []byte(strings.NewReplacer("+", "-", "/", "_", "=", "").Replace(string(field)))
+		})
+		w.Attach(image, e)
+		w.passes(attestationQuery(image, signer.Spec(), scan))
 	})
 }

@@ -8,7 +8,10 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/attestgate/attestgate/verify/registry"
 )
@@ -19,12 +22,24 @@ const (
 	// maxEvidence and maxEvidenceBytes bound what one query reads from one source.
 	maxEvidence      = 1000
 	maxEvidenceBytes = 256 << 20
-	// largeBytes bounds the large layers being decoded at once, over all queries.
-	largeBytes = registry.MaxBlobBytes
 	// grace is how long a valid signature waits for the others, so that one that
 	// cannot be read does not hide it.
 	grace = time.Second
 )
+
+// search is one attempt to answer a query. With no Authority, it only lists.
+type search struct {
+	Query
+	v *Verifier
+	// store is the repository that holds the evidence, with the image's digest, and host is where it is read.
+	store registry.Image
+	host  string
+	trust trust
+	// inspect waits for all evidence, and keeps what each piece says.
+	inspect bool
+	// decoded is the memory that the verified predicates take.
+	decoded atomic.Int64
+}
 
 // gathering is everything that was found for one query.
 type gathering struct {
@@ -35,47 +50,79 @@ type gathering struct {
 	listed time.Time
 }
 
-// gather fetches a query's sources, and the items in each, side by side, and judges them.
-func (v *Verifier) gather(ctx context.Context, q Query, store registry.Image, t trust) gathering {
+// gather fetches the sources, and the items in each, side by side, and judges them.
+func (s *search) gather(ctx context.Context) gathering {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	settled := sync.OnceFunc(func() { time.AfterFunc(grace, cancel) })
-
-	g := gathering{listed: v.opts.Now()}
-	var mu sync.Mutex
-	var all sync.WaitGroup
-	sources := q.sources()
-	errs := make([]error, len(sources))
-	for i, source := range sources {
-		all.Go(func() {
-			items, at, err := v.needed(ctx, q, store, source)
-			errs[i] = v.named(ctx, store, err)
-			findings := make([]*Finding, len(items))
-			each(items, func(n int, it item) {
-				if findings[n] = v.examine(ctx, q, store, t, it); findings[n].Verified() && q.PredicateType == "" && !q.patient {
-					settled()
-				}
-			})
-			mu.Lock()
-			defer mu.Unlock()
-			if g.findings = append(g.findings, findings...); err == nil && at.Before(g.listed) {
-				g.listed = at
-			}
-		})
+	signed := sync.OnceFunc(func() {
+		if s.PredicateType == "" && !s.inspect {
+			time.AfterFunc(grace, cancel)
+		}
+	})
+	groups := s.sources()
+	parts := make([]gathering, len(groups))
+	each(groups, func(i int, sources []Format) { parts[i] = s.read(ctx, sources, signed) })
+	g := parts[0]
+	for _, part := range parts[1:] {
+		g.findings, g.err = append(g.findings, part.findings...), cmp.Or(g.err, part.err)
+		if part.listed.Before(g.listed) {
+			g.listed = part.listed
+		}
 	}
-	all.Wait()
 	slices.SortStableFunc(g.findings, func(a, b *Finding) int {
 		return cmp.Or(cmp.Compare(b.Format, a.Format), a.SignedAt.Compare(b.SignedAt), cmp.Compare(a.ID, b.ID))
 	})
 	for _, f := range g.findings {
-		errs = append(errs, f.Err)
+		g.err = cmp.Or(g.err, f.Err)
 	}
-	g.err = cmp.Or(errs...)
+	return g
+}
+
+// read judges the items of some sources, and holds room for them from before they are
+// fetched until they are decoded.
+func (s *search) read(ctx context.Context, sources []Format, signed func()) gathering {
+	listings, release := s.listAll(ctx, sources)
+	defer release()
+	g := gathering{listed: s.v.opts.Now()}
+	var items []item
+	var size int64
+	for _, listed := range listings {
+		needed, bytes, err := s.needed(listed)
+		items, size, g.err = append(items, needed...), size+bytes, cmp.Or(g.err, err)
+		if err == nil && listed.at.Before(g.listed) {
+			g.listed = listed.at
+		}
+	}
+	release, err := s.v.layers.take(ctx, s.host, size)
+	defer release()
+	if err != nil {
+		return gathering{err: err, listed: g.listed}
+	}
+	// Layers that do not all fit the room take turns in it.
+	turns := semaphore.NewWeighted(registry.MaxBlobBytes)
+	g.findings = make([]*Finding, len(items))
+	each(items, func(i int, it item) {
+		if it.err == nil && it.layer.Size > smallBytes {
+			if it.err = s.named(ctx, turns.Acquire(ctx, it.layer.Size)); it.err == nil {
+				defer turns.Release(it.layer.Size)
+			}
+		}
+		if g.findings[i] = s.examine(ctx, it); g.findings[i].Verified() {
+			signed()
+		}
+	})
+	if g.err == nil && !slices.ContainsFunc(g.findings, func(f *Finding) bool { return f.Err != nil }) {
+		g.err = s.decodeStatements(ctx, g.findings)
+	}
 	return g
 }
 
 // each calls do for the elements of a list side by side, and waits for them.
 func each[T any](list []T, do func(int, T)) {
+	if len(list) == 1 {
+		do(0, list[0])
+		return
+	}
 	var all sync.WaitGroup
 	turns := make(chan struct{}, maxParallel)
 	for i, element := range list {
@@ -88,70 +135,80 @@ func each[T any](list []T, do func(int, T)) {
 	all.Wait()
 }
 
-// needed returns the items of one source that a query has to read.
-func (v *Verifier) needed(ctx context.Context, q Query, store registry.Image, source Format) ([]item, time.Time, error) {
-	listed, err := v.list(ctx, q, store, source)
-	items := slices.DeleteFunc(slices.Clone(listed.items), func(it item) bool { return !q.needs(it) })
-	var total int64
-	for _, it := range items {
-		if it.layer.Size > 0 && it.layer.Size <= registry.MaxBlobBytes {
-			total += it.layer.Size
+// needed returns the items of one source that have to be read, and the size of their layers.
+func (s *search) needed(listed listing) (items []item, size int64, err error) {
+	for _, it := range listed.items {
+		if !s.needs(it) {
+			continue
 		}
+		limit := registry.MaxBlobBytes
+		if it.format == SignatureTag || it.format == SignatureReferrer {
+			limit = maxPartBytes
+		}
+		if it.layer.Size > int64(limit) {
+			it.err = &limitError{limit, "bytes"}
+		} else {
+			size += max(it.layer.Size, 0)
+		}
+		items = append(items, it)
 	}
-	if len(items) > maxEvidence || total > maxEvidenceBytes {
-		return nil, listed.at, fmt.Errorf("the image has more than %d signatures and attestations, or more than %d bytes of them", maxEvidence, maxEvidenceBytes)
+	if len(items) > maxEvidence || size > maxEvidenceBytes {
+		return nil, 0, fmt.Errorf("the image has more than %d signatures and attestations, or more than %d bytes of them", maxEvidence, maxEvidenceBytes)
 	}
-	return items, listed.at, err
+	return items, size, listed.err
 }
 
 // examine fetches, parses and judges one item. It never panics.
-func (v *Verifier) examine(ctx context.Context, q Query, store registry.Image, t trust, it item) (f *Finding) {
+func (s *search) examine(ctx context.Context, it item) (f *Finding) {
 	f = &Finding{Format: it.format, Digest: it.layer.Digest, Err: it.err}
 	f.ID = fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, it.format, it.layer.Digest, it.layer.Annotations)))
 	defer func() {
 		if recover() != nil {
 			f.Signer, f.Mismatch = "", Unreadable
 		}
+		if !s.inspect || !f.Verified() {
+			f.Payload, f.Envelope = nil, nil
+		}
+		if !s.inspect {
+			f.Annotations, f.Certificate, f.LogEntry, f.Timestamp = nil, nil, nil, nil
+		}
 	}()
 	if it.err != nil {
 		return f
 	}
-	layer, err := v.registry.Blob(ctx, store, q.Credentials, it.layer)
+	layer, err := s.v.registry.Blob(ctx, s.store, s.Credentials, it.layer)
 	if err != nil && !errors.Is(err, registry.ErrNotFound) {
 		f.Err = err
 		return f
 	}
-	if size := int64(len(layer)); size > maxPartBytes {
-		if f.Err = v.named(ctx, store, v.large.Acquire(ctx, size)); f.Err != nil {
-			return f
-		}
-		defer v.large.Release(size)
-	}
-	e := &evidence{Finding: f}
-	if it.format == Bundle {
-		err = e.readBundle(layer, store.Digest)
-	} else {
-		err = e.readLegacy(layer, it.layer.Annotations, store.Digest)
+	e := &evidence{Finding: f, digest: s.store.Digest}
+	if err = checkDensity(layer); err == nil && it.format == Bundle {
+		err = e.readBundle(layer)
+	} else if err == nil {
+		err = e.readLegacy(layer, it.layer.Annotations)
 	}
 	if limit, ok := errors.AsType[*limitError](err); ok {
 		f.Err = limit
 	} else if err != nil {
 		f.Mismatch = Unreadable
-	} else if q.Authority != nil {
-		f.Mismatch, f.Err = v.check(ctx, e, q, t)
+	} else if s.Authority != nil {
+		f.Mismatch, f.Err = s.check(ctx, e)
 	} else if !e.namesImage {
 		f.Mismatch = OtherImage
 	}
-	if !f.Verified() {
-		f.Payload, f.Envelope = nil, nil
+	if f.Verified() && s.PredicateType != "" {
+		f.Err = s.keepStatement(f)
+	}
+	if f.Verified() && s.inspect && it.format == Bundle {
+		f.Envelope = envelopeOf(layer)
 	}
 	return f
 }
 
 // named gives the bare error of a caller that stopped waiting the name of the registry.
-func (v *Verifier) named(ctx context.Context, store registry.Image, err error) error {
+func (s *search) named(ctx context.Context, err error) error {
 	if err != nil && err == ctx.Err() { //nolint:errorlint // a wrapped one has its name
-		return registry.Unreachable("registry "+v.registry.Host(store), err)
+		return registry.Unreachable("registry "+s.host, err)
 	}
 	return err
 }

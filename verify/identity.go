@@ -16,6 +16,9 @@ import (
 // FulcioOID starts the OID of each of Fulcio's certificate extensions.
 const FulcioOID = "1.3.6.1.4.1.57264.1."
 
+// lastBareExtension is the last of those that hold bare text instead of DER.
+const lastBareExtension = 6
+
 // fulcioExtensions holds the names of the extensions by the last number of their OID.
 var fulcioExtensions = []string{
 	1: "oidcIssuer", "githubWorkflowTrigger", "githubWorkflowSha", "githubWorkflowName", "githubWorkflowRepository", "githubWorkflowRef",
@@ -84,18 +87,17 @@ func (id *identity) check(cert *x509.Certificate) Mismatch {
 		return OtherIssuer
 	}
 	for oid, wanted := range id.extensions {
-		if !wanted.match(Extension(cert, oid)) {
+		if !wanted.match(extensionOf(cert, oid)) {
 			return OtherExtension
 		}
 	}
 	return NoMismatch
 }
 
-// Extension returns the text of a certificate extension, or "".
-func Extension(cert *x509.Certificate, oid string) string {
-	// Fulcio's first six extensions hold bare text, and later ones DER.
+// extensionOf returns the text of a certificate extension, or "".
+func extensionOf(cert *x509.Certificate, oid string) string {
 	n, err := strconv.Atoi(strings.TrimPrefix(oid, FulcioOID))
-	bare := err == nil && n <= 6
+	bare := err == nil && n <= lastBareExtension
 	for _, extension := range cert.Extensions {
 		if extension.Id.String() != oid {
 			continue
@@ -110,10 +112,10 @@ func Extension(cert *x509.Certificate, oid string) string {
 }
 
 func issuerOf(cert *x509.Certificate) string {
-	if issuer := Extension(cert, FulcioOID+"8"); issuer != "" {
+	if issuer := extensionOf(cert, FulcioOID+"8"); issuer != "" {
 		return issuer
 	}
-	return Extension(cert, FulcioOID+"1")
+	return extensionOf(cert, FulcioOID+"1")
 }
 
 func subjectOf(cert *x509.Certificate) string {

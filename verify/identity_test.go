@@ -257,7 +257,8 @@ func TestInvalidAuthorities(t *testing.T) {
 func TestSplitKeys(t *testing.T) {
 	a, b := verifytest.NewKeySigner().PublicKey(), verifytest.NewKeySigner().PublicKey()
 	text := "# release\n" + a + "\n# nightly\n" + b
-	for _, written := range []string{text, "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n\t "), strings.ReplaceAll(text, "\n", " ")} {
+	utf16 := "\xff\xfe" + strings.Join(strings.Split(text, ""), "\x00") + "\x00"
+	for _, written := range []string{text, utf16, "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n\t "), strings.ReplaceAll(text, "\n", " ")} {
 		if keys, err := verify.SplitKeys(written); err != nil || len(keys) != 2 || keys[0] != a || keys[1] != b {
 			t.Errorf("%q: got %q, %v", written, keys, err)
 		}

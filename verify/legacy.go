@@ -3,12 +3,13 @@ package verify
 import (
 	"context"
 	"encoding/base64"
-	"encoding/json"
+	stdjson "encoding/json"
 	"net/http"
 	"net/url"
 	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json"
 	openapi "github.com/go-openapi/runtime/client"
 	"github.com/sigstore/cosign/v2/pkg/cosign"
 	cosignbundle "github.com/sigstore/cosign/v2/pkg/cosign/bundle"
@@ -18,6 +19,9 @@ import (
 	"github.com/sigstore/sigstore/pkg/signature"
 	"github.com/sigstore/sigstore/pkg/signature/payload"
 )
+
+// maxSearchBytes bounds what is looked up in a log, and the log's reply, which may repeat it.
+const maxSearchBytes = 4 << 20
 
 // legacyProof is the Rekor promise in an annotation of cosign's older formats.
 type legacyProof struct {
@@ -30,20 +34,21 @@ type legacyProof struct {
 }
 
 // readLegacy reads a layer of a .sig or .att manifest, whose proofs are in its annotations.
-func (e *evidence) readLegacy(layer []byte, annotations map[string]string, digest string) error {
+func (e *evidence) readLegacy(layer []byte, annotations map[string]string) error {
 	proof := &legacyProof{layer: layer}
 	e.log = proof
 	if e.Format == AttestationTag {
-		if err := e.readEnvelope(layer, digest); err != nil {
+		var env envelope
+		if err := json.Unmarshal(layer, &env); err != nil {
 			return err
 		}
-		e.stamped = layer
+		if err := e.readEnvelope(env); err != nil {
+			return err
+		}
+		e.Envelope, e.stamped = layer, layer
 	} else {
 		var claim payload.SimpleContainerImage
-		if len(layer) > maxPartBytes {
-			return &limitError{maxPartBytes, "bytes"}
-		}
-		if err := json.Unmarshal(layer, &claim); err != nil {
+		if err := stdjson.Unmarshal(layer, &claim); err != nil {
 			return err
 		}
 		proof.signature = annotations[static.SignatureAnnotationKey]
@@ -51,25 +56,32 @@ func (e *evidence) readLegacy(layer []byte, annotations map[string]string, diges
 		if err != nil {
 			return err
 		}
-		e.Payload, e.Annotations, e.namesImage = layer, claim.Optional, claim.Critical.Image.DockerManifestDigest == digest
-		e.signed, e.signatures, e.stamped = layer, [][]byte{sig}, sig
+		e.Payload, e.Annotations, e.namesImage = layer, claim.Optional, claim.Critical.Image.DockerManifestDigest == e.digest
+		e.signatures, e.stamped = [][]byte{sig}, sig
 	}
 
 	if text := annotations[static.BundleAnnotationKey]; text != "" {
 		e.LogEntry = []byte(text)
-		if proof.unreadable = json.Unmarshal(e.LogEntry, &proof.entry) != nil; proof.entry != nil {
+		if err := checkDensity(e.LogEntry); err != nil {
+			return err
+		}
+		if proof.unreadable = stdjson.Unmarshal(e.LogEntry, &proof.entry) != nil; proof.entry != nil {
 			e.SignedAt = time.Unix(proof.entry.Payload.IntegratedTime, 0)
 		}
 	}
 	var stamp cosignbundle.RFC3161Timestamp
-	if text := []byte(annotations[static.RFC3161TimestampAnnotationKey]); json.Unmarshal(text, &stamp) == nil {
+	if text := []byte(annotations[static.RFC3161TimestampAnnotationKey]); stdjson.Unmarshal(text, &stamp) == nil {
 		e.Timestamp, e.timestamps = text, [][]byte{stamp.SignedRFC3161Timestamp}
 	}
 	leaf := annotations[static.CertificateAnnotationKey]
 	if leaf == "" {
 		return nil
 	}
-	certs, err := ParseCertificates(leaf + annotations[static.ChainAnnotationKey])
+	chain := leaf + annotations[static.ChainAnnotationKey]
+	if len(chain) > maxPartBytes {
+		return &limitError{maxPartBytes, "bytes of certificates"}
+	}
+	certs, err := ParseCertificates(chain)
 	if err != nil {
 		return err
 	}
@@ -101,6 +113,10 @@ func (p *legacyProof) verify(trusted material, signer signature.Verifier) (times
 // lookUp asks a log for the entries of a signature that carries none, and keeps the
 // earliest that verifies. What it returns is trusted no more than an annotation.
 func (p *legacyProof) lookUp(ctx context.Context, transport http.RoundTripper, log *url.URL, trusted material, signer signature.Verifier) error {
+	// The search sends the whole layer, and cosign copies it many times over.
+	if len(p.layer) > maxSearchBytes {
+		return &limitError{maxSearchBytes, "bytes, and no log entry with it"}
+	}
 	key := p.certificate
 	if key == nil {
 		public, _ := signer.PublicKey()
@@ -125,13 +141,13 @@ func (p *legacyProof) lookUp(ctx context.Context, transport http.RoundTripper, l
 	return nil
 }
 
-// boundedTransport cuts off a log's reply, which may repeat the attestation.
+// boundedTransport cuts off a log's reply.
 type boundedTransport struct{ http.RoundTripper }
 
 func (t boundedTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := t.RoundTripper.RoundTrip(req)
 	if err == nil {
-		resp.Body = http.MaxBytesReader(nil, resp.Body, 4*maxPartBytes)
+		resp.Body = http.MaxBytesReader(nil, resp.Body, maxSearchBytes)
 	}
 	return resp, err
 }

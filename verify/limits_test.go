@@ -19,15 +19,19 @@ func TestG22_TooMuchEvidenceIsAnError(t *testing.T) {
 	for want, layers := range map[string]string{
 		"more than 1000 entries":           strings.Repeat(layer(1), 1001),
 		"more than 268435456 bytes":        strings.Repeat(layer(60<<20), 5),
-		"layer of more than 67108864":      layer(1 << 40),
+		"has more than 67108864 bytes":     layer(1 << 40),
 		"reply of more than 16777216 byte": strings.Repeat(" ", 16<<20),
 	} {
 		w.restart()
-		w.answer(".sig", func(w http.ResponseWriter, _ *http.Request) {
+		w.answer(".att", func(w http.ResponseWriter, _ *http.Request) {
 			fmt.Fprintf(w, `{"layers":[%s]}`, strings.TrimSuffix(layers, ","))
 		})
-		w.fails(q, want)
+		w.fails(attestationQuery(q.Image, signer.Spec(), scan), want)
 	}
+	w.answer(".sig", func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintf(w, `{"layers":[%s]}`, strings.TrimSuffix(layer(1<<20+1), ","))
+	})
+	w.fails(q, "has more than 1048576 bytes")
 
 	w.Intercept(nil)
 	logged := sigstore.KeySigner()

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/attestgate/attestgate/cache"
@@ -37,126 +38,140 @@ type item struct {
 type listing struct {
 	items []item
 	at    time.Time
+	err   error
 }
+
+func (l listing) tooLarge() bool { return errors.Is(l.err, registry.ErrTooLarge) }
 
 type listingKey struct {
 	store       registry.Image
 	credentials string
 	source      Format
+	limit       int64
 	noCache     bool
 }
 
-// store returns the repository that holds a query's evidence, with the image's digest.
-func (q Query) store() (registry.Image, error) {
-	store := registry.Image{Registry: q.Image.Registry, Path: q.Image.Path}
-	if q.Repository != "" {
-		var err error
-		if store, err = registry.ParseImage(q.Repository); err != nil || store.Tag+store.Digest != "" {
-			return store, fmt.Errorf("signature repository %.300q is not a repository name", q.Repository)
-		}
+// sources returns where the evidence may be; Bundle stands for all referrers. One signature
+// is enough, so each source is read by itself, but attestations count only all together.
+func (s *search) sources() [][]Format {
+	switch {
+	case s.listsAll():
+		return [][]Format{{SignatureTag}, {AttestationTag}, {Bundle}}
+	case s.SigstoreBundle:
+		return [][]Format{{Bundle}}
+	case s.PredicateType == "":
+		return [][]Format{{SignatureTag}, {Bundle}}
 	}
-	// Parsing again keeps a hand-made Image from reaching a URL unchecked.
-	return registry.ParseImage(store.Name() + "@" + q.Image.Digest)
+	return [][]Format{{AttestationTag, Bundle}}
 }
 
-// sources returns where a query's evidence may be. Bundle stands for all referrers.
-func (q Query) sources() []Format {
-	switch {
-	case q.everything:
-		return []Format{SignatureTag, AttestationTag, Bundle}
-	case q.SigstoreBundle:
-		return []Format{Bundle}
-	case q.PredicateType == "":
-		return []Format{SignatureTag, Bundle}
-	}
-	return []Format{AttestationTag, Bundle}
-}
+func (s *search) listsAll() bool { return s.inspect && s.Authority == nil }
 
 // needs reports whether an item is worth downloading. A signature is safely passed over
 // on the word of a label. An attestation that is passed over escapes the policy's
 // conditions, and labels are often wrong, so only a large one is.
-func (q Query) needs(it item) bool {
+func (s *search) needs(it item) bool {
 	large := it.layer.Size > maxPartBytes
-	otherType := strings.Contains(it.hint, "://") && it.hint != q.PredicateType && it.hint != SignaturePredicateType
+	otherType := strings.Contains(it.hint, "://") && it.hint != s.PredicateType && it.hint != SignaturePredicateType
 	switch {
-	case q.everything || it.err != nil:
+	case s.listsAll() || it.err != nil:
 		return true
 	case it.format == SignatureReferrer:
-		return q.OCI11 && !q.SigstoreBundle && q.PredicateType == ""
-	case q.PredicateType != "":
+		return s.OCI11 && !s.SigstoreBundle && s.PredicateType == ""
+	case s.PredicateType != "":
 		return !large || !otherType
 	}
-	return it.format != Bundle || q.SigstoreBundle || !large && !otherType
+	return it.format != Bundle || s.SigstoreBundle || !large && !otherType
+}
+
+// listAll reads sources side by side. A listing's size is not known beforehand, so one
+// that turns out large is read again, once there is room for it.
+func (s *search) listAll(ctx context.Context, sources []Format) ([]listing, func()) {
+	listings := make([]listing, len(sources))
+	for limit := int64(smallBytes); ; limit *= 8 {
+		release, err := s.v.listed.take(ctx, s.host, limit)
+		if err != nil {
+			return []listing{{err: err}}, release
+		}
+		each(sources, func(i int, source Format) {
+			if limit == smallBytes || listings[i].tooLarge() {
+				listings[i] = s.list(ctx, source, limit)
+			}
+		})
+		if limit >= registry.MaxListingBytes || !slices.ContainsFunc(listings, listing.tooLarge) {
+			return listings, release
+		}
+		release()
+	}
 }
 
 // list reads one source, once for all the queries that ask at about the same time.
-func (v *Verifier) list(ctx context.Context, q Query, store registry.Image, source Format) (listing, error) {
-	key := listingKey{store, q.Credentials.ID(), source, q.NoCache}
-	return v.listings.Get(ctx, key, func(ctx context.Context) (cache.Entry[listing], error) {
-		read := v.listTag
+func (s *search) list(ctx context.Context, source Format, limit int64) listing {
+	key := listingKey{s.store, s.Credentials.ID(), source, limit, s.NoCache}
+	listed, err := s.v.listings.Get(ctx, key, func(ctx context.Context) (cache.Entry[listing], error) {
+		read := s.listTag
 		if source == Bundle {
-			read = v.listReferrers
+			read = s.listReferrers
 		}
-		items, err := read(ctx, store, q.Credentials, source)
-		entry := cache.Entry[listing]{Value: listing{items, v.opts.Now()}, TTL: refusalTTL}
-		for _, it := range items {
-			entry.Size += 256
-			for _, text := range it.layer.Annotations {
-				entry.Size += int64(64 + len(text))
-			}
-			if it.err != nil {
-				entry.TTL = 0
-			}
-		}
-		if q.NoCache {
+		items, size, err := read(ctx, source, limit)
+		entry := cache.Entry[listing]{Value: listing{items, s.v.opts.Now(), err}, TTL: refusalTTL, Size: size + 512*int64(len(items))}
+		if s.NoCache || err != nil && !entry.Value.tooLarge() || slices.ContainsFunc(items, func(it item) bool { return it.err != nil }) {
 			entry.TTL = 0
 		}
-		return entry, err
+		return entry, nil
 	})
+	listed.err = cmp.Or(s.named(ctx, err), listed.err)
+	return listed
 }
 
-func (v *Verifier) listTag(ctx context.Context, store registry.Image, creds registry.Credentials, source Format) (items []item, err error) {
-	suffix := map[Format]string{SignatureTag: ".sig", AttestationTag: ".att"}[source]
-	store.Tag, store.Digest = registry.EvidenceTag(store.Digest)+suffix, ""
-	manifest, err := v.registry.Manifest(ctx, store, creds)
+func (s *search) listTag(ctx context.Context, source Format, limit int64) (items []item, size int64, err error) {
+	tag, suffix := s.store, map[Format]string{SignatureTag: ".sig", AttestationTag: ".att"}[source]
+	tag.Tag, tag.Digest = registry.EvidenceTag(tag.Digest)+suffix, ""
+	manifest, err := s.v.registry.Manifest(ctx, tag, s.Credentials, limit)
 	if errors.Is(err, registry.ErrNotFound) {
-		return nil, nil
+		return nil, 0, nil
 	} else if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	for _, layer := range manifest.Layers {
 		items = append(items, item{format: source, layer: layer, hint: layer.Annotations[attestationsHint]})
 	}
-	return items, nil
+	return items, int64(len(manifest.Raw)), nil
 }
 
-func (v *Verifier) listReferrers(ctx context.Context, store registry.Image, creds registry.Credentials, _ Format) ([]item, error) {
-	referrers, err := v.registry.Referrers(ctx, store, creds)
+func (s *search) listReferrers(ctx context.Context, _ Format, limit int64) ([]item, int64, error) {
+	referrers, err := s.v.registry.Referrers(ctx, s.store, s.Credentials, limit)
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
+	var size atomic.Int64
 	found := make([][]item, len(referrers))
 	each(referrers, func(i int, referrer registry.Descriptor) {
 		// cosign 3.0 lists a bundle under the empty type, and some registries under none.
 		kind := cmp.Or(referrer.ArtifactType, emptyType)
-		if !referrer.IsIndex() && (kind == emptyType || kind == oci11Type || strings.HasPrefix(kind, bundleType)) {
-			found[i] = v.readReferrer(ctx, store, creds, referrer)
+		if referrer.IsIndex() || kind != emptyType && kind != oci11Type && !strings.HasPrefix(kind, bundleType) || size.Load() > limit {
+			return
+		}
+		// One that is not found was deleted, but is still listed.
+		if manifest, err := s.v.registry.Referrer(ctx, s.store, s.Credentials, referrer); err == nil {
+			if found[i] = itemsOf(manifest); found[i] != nil {
+				size.Add(int64(len(manifest.Raw)))
+			}
+		} else if !errors.Is(err, registry.ErrNotFound) {
+			found[i] = []item{{format: Bundle, err: err}}
 		}
 	})
-	return slices.Concat(found...), nil
+	if size.Load() > limit {
+		return nil, 0, fmt.Errorf("the image's referrers are %w: more than %d bytes", registry.ErrTooLarge, limit)
+	}
+	return slices.Concat(found...), size.Load(), nil
 }
 
-func (v *Verifier) readReferrer(ctx context.Context, store registry.Image, creds registry.Credentials, referrer registry.Descriptor) (items []item) {
-	manifest, err := v.registry.Referrer(ctx, store, creds, referrer)
-	if errors.Is(err, registry.ErrNotFound) {
-		return nil // deleted, but still listed
-	} else if err != nil {
-		return []item{{format: Bundle, err: err}}
-	}
-	for _, layer := range manifest.Layers {
+func itemsOf(referrer *registry.Manifest) (items []item) {
+	for _, layer := range referrer.Layers {
 		if strings.HasPrefix(layer.MediaType, bundleType) {
-			items = append(items, item{format: Bundle, layer: layer, hint: manifest.Annotations[bundleTypeHint]})
-		} else if manifest.Config.MediaType == oci11Type {
+			items = append(items, item{format: Bundle, layer: layer, hint: referrer.Annotations[bundleTypeHint]})
+		} else if referrer.Config.MediaType == oci11Type {
 			items = append(items, item{format: SignatureReferrer, layer: layer})
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"io"
 	"regexp"
 	"slices"
 	"strings"
@@ -18,6 +19,8 @@ import (
 	"github.com/sigstore/sigstore/pkg/cryptoutils"
 	"github.com/sigstore/sigstore/pkg/signature"
 	"github.com/sigstore/sigstore/pkg/signature/options"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 var pemBlock = sync.OnceValue(func() *regexp.Regexp {
@@ -27,6 +30,8 @@ var pemBlock = sync.OnceValue(func() *regexp.Regexp {
 // decodePEM reads blocks however YAML has indented or folded them. Unlike
 // encoding/pem, it fails on a damaged block instead of skipping it.
 func decodePEM(text string) (blocks []*pem.Block, err error) {
+	// A Secret holds a file as it was saved, which from PowerShell is UTF-16.
+	text, _, _ = transform.String(unicode.BOMOverride(transform.Nop), text)
 	for _, match := range pemBlock().FindAllStringSubmatch(text, -1) {
 		der, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(match[2]), ""))
 		if err != nil {
@@ -46,22 +51,22 @@ func decodePEM(text string) (blocks []*pem.Block, err error) {
 }
 
 // SplitKeys returns each public key of a PEM text as its own PEM.
-func SplitKeys(text string) (keys []string, err error) {
-	blocks, err := decodePEM(text)
-	for i, block := range blocks {
-		key := pem.EncodeToMemory(block)
-		if _, err := cryptoutils.UnmarshalPEMToPublicKey(key); err != nil {
-			return nil, fmt.Errorf("PEM block %d (%s) is not a public key", i+1, block.Type)
-		}
-		keys = append(keys, string(key))
+func SplitKeys(text string) (texts []string, err error) {
+	keys, err := parseKeys(text)
+	for _, key := range keys {
+		one, _ := cryptoutils.MarshalPublicKeyToPEM(key) // it was just read
+		texts = append(texts, string(one))
 	}
-	return keys, err
+	return texts, err
 }
 
 func parseKeys(text string) (keys []crypto.PublicKey, err error) {
-	each, err := SplitKeys(text)
-	for _, one := range each {
-		key, _ := cryptoutils.UnmarshalPEMToPublicKey([]byte(one))
+	blocks, err := decodePEM(text)
+	for i, block := range blocks {
+		key, err := cryptoutils.UnmarshalPEMToPublicKey(pem.EncodeToMemory(block))
+		if err != nil || keyDER(key) == nil {
+			return nil, fmt.Errorf("PEM block %d (%s) is not a public key", i+1, block.Type)
+		}
 		keys = append(keys, key)
 	}
 	return keys, err
@@ -119,10 +124,10 @@ func newPublicKey(key crypto.PublicKey, hash crypto.Hash) (*publicKey, error) {
 }
 
 // verifierOf returns the verifier under which one of the signatures covers the message, or nil.
-func (k *publicKey) verifierOf(message []byte, signatures [][]byte) signature.Verifier {
+func (k *publicKey) verifierOf(message func() io.Reader, signatures [][]byte) signature.Verifier {
 	for _, verifier := range k.verifiers {
 		for _, sig := range signatures {
-			if verifier.VerifySignature(bytes.NewReader(sig), bytes.NewReader(message)) == nil {
+			if verifier.VerifySignature(bytes.NewReader(sig), message()) == nil {
 				return verifier
 			}
 		}
@@ -134,7 +139,11 @@ func keyName(key crypto.PublicKey) string { return fmt.Sprintf("key sha256:%x", 
 
 // keyHash is also how a log names itself.
 func keyHash(key crypto.PublicKey) []byte {
-	der, _ := x509.MarshalPKIXPublicKey(key)
-	sum := sha256.Sum256(der)
+	sum := sha256.Sum256(keyDER(key))
 	return sum[:]
+}
+
+func keyDER(key crypto.PublicKey) []byte {
+	der, _ := x509.MarshalPKIXPublicKey(key)
+	return der
 }

@@ -28,9 +28,6 @@ type Query struct {
 	// Recheck reuses a pass only for as long as a refusal would be. Ask again with it
 	// before refusing an image over its Statements, so that a new attestation is seen.
 	Recheck bool
-
-	// everything reads all evidence, and patient waits for all of it.
-	everything, patient bool
 }
 
 // Reason says why an image was refused.

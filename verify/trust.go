@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto"
 	"crypto/sha256"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/http"
@@ -115,10 +116,18 @@ func unavailable(party, otherwise string, err error) error {
 	return &unavailableError{"the " + party + " " + otherwise, err}
 }
 
+// serviceTransport reaches logs and TUF with the registries' certificates, but under their own names.
+func serviceTransport(fence *registry.Fence, registries *tls.Config) *http.Transport {
+	transport := fence.Transport()
+	if transport.TLSClientConfig = registries.Clone(); registries != nil {
+		transport.TLSClientConfig.ServerName = ""
+	}
+	return transport
+}
+
 func (v *Verifier) loadRoot(context.Context) (entry cache.Entry[*trustRoot], err error) {
 	// The operator chose the mirror, so it is outside the fence.
-	transport := (*registry.Fence)(nil).Transport()
-	transport.TLSClientConfig = v.opts.Registry.TLS.Clone()
+	transport := serviceTransport(nil, v.opts.Registry.TLS)
 	defer transport.CloseIdleConnections()
 	if strings.HasPrefix(v.opts.TUF.Mirror, "file://") {
 		transport.RegisterProtocol("file", http.NewFileTransport(http.Dir("/")))

@@ -199,3 +199,17 @@ func TestG21_AStalledKeyServiceIsNamedAndDelaysNoOtherKey(t *testing.T) {
 	byPEM.NoCache = true
 	w.passes(byPEM)
 }
+
+func TestARegistrysServerNameIsNotExpectedOfTUF(t *testing.T) {
+	repository := verifytest.NewTUFRepository(sigstore.TrustedRoot())
+	server := httptest.NewTLSServer(repository)
+	defer server.Close()
+	w := newWorld(t, verifytest.RegistryOptions{}, func(o *verify.Options) {
+		o.TrustedRoot, o.TUF = nil, verify.TUF{Mirror: server.URL, Root: repository.Root()}
+		o.Registry.TLS = server.Client().Transport.(*http.Transport).TLSClientConfig
+		o.Registry.TLS.ServerName = "registry.test"
+	})
+	image, signer := w.PushImage("app:v1"), sigstore.KeySigner()
+	w.Sign(image, signer, verifytest.Legacy, nil)
+	w.passes(query(image, signer.Spec()))
+}

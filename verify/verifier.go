@@ -11,10 +11,10 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/sigstore/sigstore/pkg/signature/kms"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/attestgate/attestgate/cache"
 	"github.com/attestgate/attestgate/verify/registry"
@@ -32,7 +32,8 @@ type Options struct {
 	PassTTL time.Duration
 	// NoCache makes every query behave as if it had NoCache set.
 	NoCache bool
-	// MaxEntries and MaxBytes bound the cache of results; default 50,000 and 128 MiB.
+	// MaxEntries and MaxBytes bound the cache of results; default 50,000, and 128 MiB or a quarter
+	// of GOMEMLIMIT if that is more. One result's predicates may take 96 MiB, or three quarters of more.
 	MaxEntries int
 	MaxBytes   int64
 	// OnQuery is told of each query that Verify has to work out, from any goroutine.
@@ -47,7 +48,8 @@ type Verifier struct {
 	registry     *registry.Client
 	logTransport http.RoundTripper
 	fixedRoot    *trustRoot
-	large        *semaphore.Weighted
+	// listed, layers and trees are the room for listings, for their layers and for decoding predicates.
+	listed, layers, trees room
 
 	results  *cache.Cache[resultKey, *Result]
 	listings *cache.Cache[listingKey, listing]
@@ -88,14 +90,16 @@ func New(opts Options) (*Verifier, error) {
 	if err != nil {
 		return nil, err
 	}
-	logTransport := opts.Registry.Fence.Transport()
-	logTransport.TLSClientConfig = opts.Registry.TLS.Clone()
+	opts.MaxBytes = cmp.Or(opts.MaxBytes, defaultCacheBytes())
+	treeBytes := max(opts.MaxBytes, 128<<20) * 3 / 4
 	small := cache.Options{Now: opts.Now}
 	v := &Verifier{
-		opts: opts, registry: client, logTransport: logTransport, fixedRoot: noRoot,
-		large:    semaphore.NewWeighted(largeBytes),
-		results:  cache.New[resultKey, *Result](cache.Options{MaxEntries: cmp.Or(opts.MaxEntries, 50_000), MaxBytes: cmp.Or(opts.MaxBytes, 128<<20), Now: opts.Now}),
-		listings: cache.New[listingKey, listing](cache.Options{MaxEntries: 4096, MaxBytes: 32 << 20, Now: opts.Now}),
+		opts: opts, registry: client, logTransport: serviceTransport(opts.Registry.Fence, opts.Registry.TLS), fixedRoot: noRoot,
+		listed:   newRoom(3*registry.MaxListingBytes, 2*registry.MaxListingBytes),
+		layers:   newRoom(registry.MaxBlobBytes*3/2, registry.MaxBlobBytes),
+		trees:    newRoom(treeBytes, treeBytes),
+		results:  cache.New[resultKey, *Result](cache.Options{MaxEntries: cmp.Or(opts.MaxEntries, 50_000), MaxBytes: opts.MaxBytes, Now: opts.Now}),
+		listings: cache.New[listingKey, listing](cache.Options{MaxEntries: 4096, MaxBytes: 32 << 20, StopUnwanted: true, Now: opts.Now}),
 		roots:    cache.New[struct{}, *trustRoot](small),
 		keys:     cache.New[kmsKey, *publicKey](small),
 		services: cache.New[string, kms.SignerVerifier](small),
@@ -145,21 +149,21 @@ func (v *Verifier) Verify(ctx context.Context, q Query) (*Result, error) {
 		return result, nil
 	}
 	if q.Authority == nil {
-		return nil, errors.New("the query has no authority")
+		return nil, errNoAuthority
 	}
 	if v.opts.OnQuery != nil {
 		v.opts.OnQuery(q)
 	}
-	ctx, store, t, err := v.prepare(ctx, &q)
+	ctx, s, err := v.begin(ctx, q)
 	if err != nil {
 		return nil, err
 	}
-	key := keyOf(&q, &t)
+	key := keyOf(&s.Query, &s.trust)
 	result, err := v.results.Get(ctx, key, func(ctx context.Context) (cache.Entry[*Result], error) {
-		entry, err := v.decide(ctx, q, v.gather(ctx, q, store, t))
-		if q.NoCache {
+		entry, _, err := s.answer(ctx)
+		if s.NoCache {
 			entry.TTL = 0
-		} else if q.Recheck && err == nil {
+		} else if s.Recheck && err == nil {
 			usual := key
 			usual.recheck = false
 			v.results.Put(usual, entry)
@@ -168,39 +172,47 @@ func (v *Verifier) Verify(ctx context.Context, q Query) (*Result, error) {
 		return entry, err
 	})
 	if err != nil && err == ctx.Err() && q.Authority.rekor != nil { //nolint:errorlint // a wrapped one has its name
-		return nil, registry.Unreachable("registry "+v.registry.Host(store)+" or the transparency log "+q.Authority.rekor.Host, err)
+		return nil, registry.Unreachable("registry "+s.host+" or the transparency log "+q.Authority.rekor.Host, err)
 	}
-	return result, v.named(ctx, store, err)
+	return result, s.named(ctx, err)
 }
 
-// prepare does what comes before work that other callers may join.
-func (v *Verifier) prepare(ctx context.Context, q *Query) (_ context.Context, store registry.Image, t trust, err error) {
+var errNoAuthority = errors.New("the query has no authority")
+
+// begin does what comes before work that other callers may join.
+func (v *Verifier) begin(ctx context.Context, q Query) (_ context.Context, s *search, err error) {
 	q.NoCache = q.NoCache || v.opts.NoCache
-	if store, err = q.store(); err != nil {
-		return ctx, store, t, err
+	s = &search{Query: q, v: v}
+	// Parsing again keeps a hand-made Image from reaching a URL unchecked.
+	s.store, err = registry.ParseImage(cmp.Or(q.Repository, q.Image.Name()) + "@" + q.Image.Digest)
+	if q.Repository != "" && (err != nil || s.store.Tag != "") {
+		err = fmt.Errorf("signature repository %.300q is not a repository name", q.Repository)
 	}
-	if ctx, err = registry.Pace(ctx); err != nil || q.Authority == nil {
-		return ctx, store, t, v.named(ctx, store, err)
+	if s.host = v.registry.Host(s.store); err == nil {
+		ctx, err = registry.Pace(ctx)
 	}
-	return ctx, store, v.loadTrust(ctx, q.Authority), nil
+	if err == nil && q.Authority != nil {
+		s.trust = v.loadTrust(ctx, q.Authority)
+	}
+	return ctx, s, s.named(ctx, err)
 }
 
-// Prefetch starts to fetch the evidence that q needs and returns at once, so that
-// queries asked one after another still fetch side by side. It ignores q.Authority.
+// Prefetch starts to fetch the evidence that q needs, unless it is large, and returns at once,
+// so that queries asked one after another still fetch side by side. It ignores q.Authority.
 func (v *Verifier) Prefetch(ctx context.Context, q Query) {
 	if q.Authority = nil; q.NoCache || v.opts.NoCache {
 		return
 	}
 	go func() {
-		ctx, store, _, err := v.prepare(ctx, &q)
+		ctx, s, err := v.begin(ctx, q)
 		if err != nil {
 			return
 		}
-		each(q.sources(), func(_ int, source Format) {
-			items, _, _ := v.needed(ctx, q, store, source)
+		each(slices.Concat(s.sources()...), func(_ int, source Format) {
+			items, _, _ := s.needed(s.list(ctx, source, smallBytes))
 			each(items, func(_ int, it item) {
-				if it.err == nil && it.layer.Size <= maxPartBytes {
-					_, _ = v.registry.Blob(ctx, store, q.Credentials, it.layer)
+				if it.err == nil && it.layer.Size <= smallBytes {
+					_, _ = v.registry.Blob(ctx, s.store, q.Credentials, it.layer)
 				}
 			})
 		})
@@ -208,29 +220,29 @@ func (v *Verifier) Prefetch(ctx context.Context, q Query) {
 }
 
 // Inspect is Verify with no cached result, and with each piece of evidence that it looked at.
-// The findings come with an error too.
+// It decodes no predicate: the findings hold their text. They come with an error too.
 func (v *Verifier) Inspect(ctx context.Context, q Query) (*Result, []*Finding, error) {
 	if q.Authority == nil {
-		return nil, nil, errors.New("the query has no authority")
+		return nil, nil, errNoAuthority
 	}
-	q.patient = true
-	ctx, store, t, err := v.prepare(ctx, &q)
+	ctx, s, err := v.begin(ctx, q)
 	if err != nil {
 		return nil, nil, err
 	}
-	g := v.gather(ctx, q, store, t)
-	entry, err := v.decide(ctx, q, g)
-	return entry.Value, g.findings, err
+	s.inspect = true
+	entry, findings, err := s.answer(ctx)
+	return entry.Value, findings, err
 }
 
 // List returns every signature and attestation of q.Image, with none of them verified.
 // It reads only q's Image, Credentials and Repository. The findings come with an error too.
 func (v *Verifier) List(ctx context.Context, q Query) ([]*Finding, error) {
-	q.Authority, q.everything = nil, true
-	ctx, store, t, err := v.prepare(ctx, &q)
+	q.Authority = nil
+	ctx, s, err := v.begin(ctx, q)
 	if err != nil {
 		return nil, err
 	}
-	g := v.gather(ctx, q, store, t)
+	s.inspect = true
+	g := s.gather(ctx)
 	return g.findings, g.err
 }

@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
@@ -151,8 +152,11 @@ func (f *registryFlags) tlsConfig() (*tls.Config, error) {
 	if f.certFile != "" || f.keyFile != "" {
 		// Loading it for each handshake lets a mounted certificate be renewed.
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			pair, err := tls.LoadX509KeyPair(f.certFile, f.keyFile)
-			return &pair, err
+			cert, certErr := readTrustFile("certificate", f.certFile)
+			key, keyErr := readTrustFile("key", f.keyFile)
+			indentation := regexp.MustCompile(`(?m)^[ \t]+`)
+			pair, err := tls.X509KeyPair(indentation.ReplaceAll(cert, nil), indentation.ReplaceAll(key, nil))
+			return &pair, cmp.Or(certErr, keyErr, err)
 		}
 		if _, err := config.GetClientCertificate(nil); err != nil {
 			return nil, fmt.Errorf("--registry-client-cert and --registry-client-key: %w", err)

@@ -5,11 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/url"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -244,37 +242,4 @@ func (c *verifyCommand) byPolicy(ctx context.Context, gate *imageGate, reference
 		v.err = errors.New("the policy admits the image, but asks for no such attestation")
 	}
 	return v
-}
-
-// report prints evidence up to the first failure, as cosign does, and then every failure.
-func (c *verifyCommand) report(out, log io.Writer, names []string, results []verification) error {
-	var failure *exitError
-	for i, v := range results {
-		if v.err == nil {
-			if failure == nil {
-				if err := c.print(out, log, names[i], v); err != nil {
-					return err
-				}
-			}
-			continue
-		}
-		if failure == nil {
-			if failure = (&exitError{code: cmp.Or(v.code, 1)}); c.attestations {
-				failure.code = 1
-			}
-		}
-		for line := range strings.SplitSeq(v.err.Error(), "\n") {
-			fmt.Fprintln(log, "Error:", printable(names[i]+": "+line))
-		}
-		if cause := errors.Unwrap(v.err); c.verbose && cause != nil {
-			fmt.Fprint(log, indented("  ", cause.Error()))
-		}
-	}
-	if failure == nil {
-		return nil
-	}
-	if !c.local {
-		fmt.Fprintln(log, "attestgate explain, with the same flags, shows what an image carries and what did not match.")
-	}
-	return failure
 }

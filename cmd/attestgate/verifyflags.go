@@ -213,11 +213,11 @@ func readPEM(ctx context.Context, reference string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	// cosign writes a certificate as the base64 of its PEM.
-	if decoded, err := base64.StdEncoding.DecodeString(string(data)); err == nil && bytes.HasPrefix(decoded, []byte("-----")) {
-		data = decoded
-	}
 	text, err := readTrustText(reference, bytes.NewReader(data))
+	// cosign writes a certificate as the base64 of its PEM.
+	if decoded, invalid := base64.StdEncoding.DecodeString(string(text)); invalid == nil && bytes.HasPrefix(decoded, []byte("-----")) {
+		text = decoded
+	}
 	return string(text), err
 }
 

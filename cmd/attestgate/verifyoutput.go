@@ -3,99 +3,74 @@ package main
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
-	"maps"
+	"strings"
 
 	"github.com/google/go-containerregistry/pkg/name"
-	"github.com/sigstore/cosign/v2/pkg/cosign"
-	"github.com/sigstore/sigstore/pkg/cryptoutils"
-	"github.com/sigstore/sigstore/pkg/signature/payload"
 
 	"github.com/attestgate/attestgate/verify"
 )
 
+// report prints evidence up to the first failure, as cosign does, and then every failure.
+func (c *verifyCommand) report(out, log io.Writer, names []string, results []verification) error {
+	code := 0
+	for i, v := range results {
+		if v.err != nil {
+			code = cmp.Or(code, v.code, 1)
+			for line := range strings.SplitSeq(v.err.Error(), "\n") {
+				fmt.Fprintln(log, "Error:", printable(names[i]+": "+line))
+			}
+			if cause := errors.Unwrap(v.err); c.verbose && cause != nil {
+				fmt.Fprint(log, indented("  ", cause.Error()))
+			}
+		} else if code == 0 {
+			if err := c.print(out, log, names[i], v); err != nil {
+				return err
+			}
+		}
+	}
+	if code == 0 {
+		return nil
+	}
+	if !c.local {
+		fmt.Fprintln(log, "attestgate explain, with the same flags, shows what an image carries and what did not match.")
+	}
+	if c.attestations {
+		code = 1
+	}
+	return &exitError{code: code}
+}
+
 // print writes the verified evidence of one image in the form of the cosign that wrote it.
-func (c *verifyCommand) print(out, log io.Writer, image string, v verification) error {
+func (c *verifyCommand) print(out, log io.Writer, image string, v verification) (err error) {
 	if reference, err := name.ParseReference(image); err == nil && !c.local {
 		image = reference.Name()
 	}
 	fmt.Fprintf(log, "\nVerification for %s --\n", printable(image))
-	claims := []payload.SimpleContainerImage{}
+	// Readers take a line for each document, so what was signed is put on one.
+	signed, claims := json.NewEncoder(out), []any{}
+	signed.SetEscapeHTML(false)
 	for _, f := range v.findings {
 		if !f.Verified() {
 			continue
 		}
 		fmt.Fprintf(log, "  - %s by %s\n", f.Format, printable(f.Signer))
-		text := f.Payload
-		if c.attestations {
-			text = f.Envelope
-		} else if f.Format == verify.Bundle {
-			text = bundleClaim(f, image, v.digest)
+		switch {
+		case c.attestations:
+			err = cmp.Or(err, signed.Encode(json.RawMessage(f.Envelope)))
+		case c.output == "json":
+			claims = append(claims, f.Claim(image, v.digest))
+		case f.Format == verify.Bundle:
+			err = cmp.Or(err, json.NewEncoder(out).Encode(f.Claim(image, v.digest)))
+		default:
+			err = cmp.Or(err, signed.Encode(json.RawMessage(f.Payload)))
 		}
-		if c.attestations || c.output == "text" {
-			if err := printJSONLine(out, text); err != nil {
-				return err
-			}
-			continue
-		}
-		var claim payload.SimpleContainerImage
-		if err := json.Unmarshal(text, &claim); err != nil {
-			return err
-		}
-		if f.Format != verify.Bundle {
-			claim.Optional = withProofs(f)
-		}
-		claims = append(claims, claim)
 	}
 	if c.attestations || c.output == "text" {
-		return nil
+		return err
 	}
 	fmt.Fprintln(out)
 	return json.NewEncoder(out).Encode(claims)
-}
-
-// printJSONLine puts a document on one line, since readers take a line for each.
-func printJSONLine(out io.Writer, text []byte) error {
-	encoder := json.NewEncoder(out)
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(json.RawMessage(text))
-}
-
-// bundleClaim restates a bundle as a claim of the older format, as cosign 3 does.
-func bundleClaim(f *verify.Finding, image, digest string) []byte {
-	claim := payload.SimpleContainerImage{Optional: map[string]any{}, Critical: payload.Critical{
-		Identity: payload.Identity{DockerReference: image},
-		Image:    payload.Image{DockerManifestDigest: digest},
-		Type:     cmp.Or(f.PredicateType, verify.SignaturePredicateType),
-	}}
-	maps.Copy(claim.Optional, f.Annotations)
-	text, _ := json.Marshal(claim)
-	return text
-}
-
-// withProofs returns a signature's annotations with what cosign adds to them.
-func withProofs(f *verify.Finding) map[string]any {
-	optional := map[string]any{}
-	maps.Copy(optional, f.Annotations)
-	if f.Certificate != nil {
-		optional["Subject"] = append(cryptoutils.GetSubjectAlternateNames(f.Certificate), "")[0]
-		for oid, short := range cosign.CertExtensionMap {
-			if value := verify.Extension(f.Certificate, oid); value != "" {
-				if oid == cosign.CertExtensionOIDCIssuer {
-					short = "Issuer"
-				}
-				optional[oid], optional[short] = value, value
-			}
-		}
-	}
-	for field, proof := range map[string][]byte{"Bundle": f.LogEntry, "RFC3161Timestamp": f.Timestamp} {
-		if json.Valid(proof) {
-			optional[field] = json.RawMessage(proof)
-		}
-	}
-	if len(optional) == 0 {
-		return f.Annotations // null and {} stay as they were signed
-	}
-	return optional
 }

@@ -1,10 +1,13 @@
 package cloud
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -51,8 +54,36 @@ func TestExchangeAtACR(t *testing.T) {
 		fmt.Fprintf(w, `{"refresh_token":"%s for %s"}`, req.URL.Path, req.PostFormValue("access_token"))
 	}))
 	defer service.Close()
-	login, err := exchangeAtACR(t.Context(), service.Client().Transport, service.Listener.Addr().String(), "entra")
-	if err != nil || login.Password != "/oauth2/exchange for entra" {
-		t.Errorf("got %+v, %v", login, err)
+	login := exchangeAtACR(t.Context(), service.Client().Transport, service.Listener.Addr().String(), "entra")
+	if login.Password != "/oauth2/exchange for entra" {
+		t.Errorf("got %+v", login)
+	}
+}
+
+func TestALoginIsNotKeptPastItsExpiry(t *testing.T) {
+	host, _ := name.NewRegistry("registry.test")
+	for left, want := range map[time.Duration]int32{time.Hour: 1, time.Minute: 2} {
+		var signIns atomic.Int32
+		k := newKeychain(`registry\.test`, func(context.Context, []string) login {
+			signIns.Add(1)
+			return login{AuthConfig: authn.AuthConfig{Password: "token"}, expires: time.Now().Add(left)}
+		})
+		_, _ = k.Resolve(host)
+		if _, err := k.Resolve(host); err != nil || signIns.Load() != want {
+			t.Errorf("with %v left: signed in %d times, %v", left, signIns.Load(), err)
+		}
+	}
+}
+
+func TestAnAbsentIdentityIsNotWaitedForAgain(t *testing.T) {
+	host, _ := name.NewRegistry("registry.test")
+	var signIns atomic.Int32
+	k := newKeychain(`registry\.test`, func(context.Context, []string) login {
+		signIns.Add(1)
+		return login{err: errNoToken}
+	})
+	_, _ = k.Resolve(host)
+	if _, err := k.Resolve(host); err == nil || signIns.Load() != 1 {
+		t.Errorf("signed in %d times, %v", signIns.Load(), err)
 	}
 }

@@ -90,7 +90,7 @@ func New(opts Options) (*Client, error) {
 		sessions:     cache.New[sessionKey, string](cache.Options{MaxEntries: 8192, MaxBytes: 16 << 20, Now: opts.Now}),
 		tags:         cache.New[tagKey, Descriptor](small),
 		hasReferrers: cache.New[string, bool](small),
-		content:      cache.New[contentKey, []byte](cache.Options{MaxEntries: 8192, MaxBytes: contentCacheBytes, Now: opts.Now}),
+		content:      cache.New[contentKey, []byte](cache.Options{MaxEntries: 8192, MaxBytes: contentCacheBytes, StopUnwanted: true, Now: opts.Now}),
 	}
 	for from, to := range opts.Mirrors {
 		source, sourceOK := parsePrefix(from)

@@ -77,7 +77,7 @@ func TestAChallengeThatThePingDidNotShow(t *testing.T) {
 }
 
 func TestResolveWithoutAUsefulHead(t *testing.T) {
-	for _, code := range []int{http.StatusOK, http.StatusMethodNotAllowed} {
+	for _, code := range []int{http.StatusOK, http.StatusForbidden, http.StatusMethodNotAllowed} {
 		server, client, image := start(t, verifytest.RegistryOptions{})
 		answer(server, "HEAD", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(code) })
 		resolves(t, client, image, none, "")
@@ -89,7 +89,7 @@ func TestResolveWithoutAUsefulHead(t *testing.T) {
 func TestOnlyTheRegistrysOwn404IsNotFound(t *testing.T) {
 	server, client, image := start(t, verifytest.RegistryOptions{Bearer: true})
 	answer(server, "/token", http.NotFound)
-	if _, err := client.Manifest(t.Context(), image, none); err == nil || errors.Is(err, registry.ErrNotFound) {
+	if _, err := client.Manifest(t.Context(), image, none, registry.MaxListingBytes); err == nil || errors.Is(err, registry.ErrNotFound) {
 		t.Errorf("a token service's 404 gave %v", err)
 	}
 	server.Intercept(nil)
@@ -132,11 +132,11 @@ func TestReferrersArePaged(t *testing.T) {
 		w.Header().Set("Content-Type", "application/vnd.oci.image.index.v1+json")
 		fmt.Fprintf(w, `{"manifests":[{"size":%d}]}`, page)
 	})
-	if got := must(client.Referrers(t.Context(), image, none)); len(got) != 3 || got[2].Size != 2 {
+	if got := must(client.Referrers(t.Context(), image, none, registry.MaxListingBytes)); len(got) != 3 || got[2].Size != 2 {
 		t.Errorf("got %+v", got)
 	}
 	pages = 1000
-	if _, err := client.Referrers(t.Context(), image, none); err == nil || !strings.Contains(err.Error(), "more than 50 pages") {
+	if _, err := client.Referrers(t.Context(), image, none, registry.MaxListingBytes); err == nil || !strings.Contains(err.Error(), "more than 50 pages") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -149,10 +149,63 @@ func TestReferrersFallBackToTheTag(t *testing.T) {
 			w.Header().Set("Retry-After", "3600")
 			http.Error(w, "<html>", code)
 		})
-		if got, err := client.Referrers(t.Context(), image, none); (len(got) == 1) != fallsBack || (err == nil) != fallsBack {
+		if got, err := client.Referrers(t.Context(), image, none, registry.MaxListingBytes); (len(got) == 1) != fallsBack || (err == nil) != fallsBack {
 			t.Errorf("%d: got %v, %v", code, got, err)
 		}
 	}
+}
+
+func TestG13_ReferrersAreNotTakenForAbsent(t *testing.T) {
+	server, client, image := start(t, verifytest.RegistryOptions{})
+	server.Sign(image, verifytest.NewKeySigner(), verifytest.Bundle, nil)
+	answer(server, "/referrers/", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprint(w, `{}`)
+	})
+	if got, err := client.Referrers(t.Context(), image, none, registry.MaxListingBytes); len(got) != 1 {
+		t.Errorf("a catch-all reply hid the tag: %v, %v", got, err)
+	}
+	answer(server, "/referrers/", func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, `{"errors":[{"code":"DENIED"}]}`, http.StatusForbidden)
+	})
+	if got, err := client.Referrers(t.Context(), image, none, registry.MaxListingBytes); err == nil {
+		t.Errorf("a registry that denies its list gave %v", got)
+	}
+}
+
+func TestTheScopeOfAChallengeIsAskedFor(t *testing.T) {
+	server, client, image := start(t, verifytest.RegistryOptions{Bearer: true})
+	// As a proxy does that keeps the repository under a prefix.
+	server.Intercept(func(w http.ResponseWriter, req *http.Request) bool {
+		if rest, ok := strings.CutPrefix(req.URL.Path, "/v2/short/"); ok {
+			req.URL.Path = "/v2/app/" + rest
+		}
+		return false
+	})
+	image.Path = "short"
+	resolves(t, client, image, none, "")
+}
+
+func TestG29_ARedirectToAnotherRegistryIsReadAnonymously(t *testing.T) {
+	vanity, client, _ := start(t, verifytest.RegistryOptions{Username: "ci", Password: "secret"})
+	backend, _, image := start(t, verifytest.RegistryOptions{Bearer: true})
+	answer(vanity, "/v2/short/", func(w http.ResponseWriter, req *http.Request) {
+		http.Redirect(w, req, "http://"+backend.Host+strings.Replace(req.URL.Path, "short", "app", 1), http.StatusTemporaryRedirect)
+	})
+	backend.Intercept(func(_ http.ResponseWriter, req *http.Request) bool {
+		if _, _, ok := req.BasicAuth(); ok {
+			t.Errorf("a login went to %s", req.URL)
+		}
+		return false
+	})
+	image.Registry, image.Path = vanity.Host, "short"
+	resolves(t, client, image, secrets(vanity.DockerConfig()), "")
+}
+
+func TestATokenServiceWithoutOAuth(t *testing.T) {
+	server, client, image := start(t, verifytest.RegistryOptions{Bearer: true, Username: "ci", Password: "secret"})
+	answer(server, "POST /token", http.NotFound)
+	resolves(t, client, image, secrets(fmt.Appendf(nil, `{%q: {"username": "ci", "password": "secret", "identitytoken": "x"}}`, server.Host)), "")
 }
 
 func TestG22_RepliesAreBounded(t *testing.T) {
@@ -165,11 +218,14 @@ func TestG22_RepliesAreBounded(t *testing.T) {
 			_ = zip.Close()
 		},
 		"a reply of more than": func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Content-Length", "1000000000000") },
-		"is not valid":         func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"layers":[{}],"manifests":[{}]}`) },
+		"more than 64000 values": func(w http.ResponseWriter, _ *http.Request) {
+			fmt.Fprint(w, `{"layers":[`+strings.Repeat("{},", 1<<20)+`{}]}`)
+		},
+		"is not valid": func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"layers":[{}],"manifests":[{}]}`) },
 	} {
 		server, client, image := start(t, verifytest.RegistryOptions{})
 		answer(server, "/manifests/", reply)
-		if _, err := client.Manifest(t.Context(), image.WithDigest(""), none); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := client.Manifest(t.Context(), image.WithDigest(""), none, registry.MaxListingBytes); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)
 		}
 	}
@@ -338,7 +394,7 @@ func FuzzReplies(f *testing.F) {
 		client := must(registry.New(registry.Options{AllowHTTP: true}))
 		_, describeErr := client.Describe(ctx, image, none, false)
 		_, dataErr := client.ImageData(ctx, image, none)
-		_, referrersErr := client.Referrers(ctx, image.WithDigest(digest), none)
+		_, referrersErr := client.Referrers(ctx, image.WithDigest(digest), none, registry.MaxListingBytes)
 		for _, err := range []error{describeErr, dataErr, referrersErr} {
 			if text := fmt.Sprint(err); len(text) > 200 || strings.Contains(text, "MARK") || strings.Contains(text, "internal error") {
 				t.Fatal(text)

@@ -2,11 +2,11 @@ package registry
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"crypto/sha512"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -16,20 +16,25 @@ import (
 )
 
 const (
-	// maxManifestBytes is four times what registries must accept: cosign keeps about
-	// 10 KB of certificates and proofs per signature in one manifest.
-	maxManifestBytes = 16 << 20
+	// MaxListingBytes is for a manifest of signatures, or all pages of referrers: cosign
+	// keeps about 10 KB of certificates and proofs per signature in one manifest.
+	MaxListingBytes = 16 << 20
+	// maxImageBytes is for an image's own manifest or configuration. It is the size of
+	// manifest that registries must accept, and CRI-O's limit for both.
+	maxImageBytes = 4 << 20
 	// maxReferrerBytes is lower, since an image may have a thousand referrers. A bundle's takes 1 KB.
 	maxReferrerBytes = 256 << 10
 	// maxEntries bounds the layers of a manifest and the referrers of an image, as in cosign.
 	maxEntries = 1000
-	// MaxBlobBytes bounds one attestation or image configuration; it fits a 45 MB SBOM.
+	// maxValues is judged before decoding, since a list of "{}" decodes to thirty times its size.
+	maxValues = 64 * maxEntries
+	// MaxBlobBytes bounds one attestation; it fits a 45 MB SBOM.
 	MaxBlobBytes = 64 << 20
 
 	// Content never changes under its digest. It is kept only so that the queries
 	// about one image share it.
 	contentTTL        = time.Minute
-	contentCacheBytes = 64 << 20
+	contentCacheBytes = MaxBlobBytes + 1<<20
 
 	ociIndex      = "application/vnd.oci.image.index.v1+json"
 	dockerIndex   = "application/vnd.docker.distribution.manifest.list.v2+json"
@@ -58,34 +63,11 @@ func (d Descriptor) IsIndex() bool { return d.MediaType == ociIndex || d.MediaTy
 type Manifest struct {
 	MediaType   string            `json:"mediaType"`
 	Config      Descriptor        `json:"config"`
-	Layers      descriptors       `json:"layers"`
-	Manifests   descriptors       `json:"manifests"`
+	Layers      []Descriptor      `json:"layers"`
+	Manifests   []Descriptor      `json:"manifests"`
 	Subject     Descriptor        `json:"subject"`
 	Annotations map[string]string `json:"annotations"`
-
-	raw []byte
-}
-
-type descriptors []Descriptor
-
-var errTooManyEntries = fmt.Errorf("more than %d entries", maxEntries)
-
-// UnmarshalJSON stops at the limit, since a list of "{}" decodes to thirty times its size.
-func (list *descriptors) UnmarshalJSON(data []byte) error {
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	if start, err := decoder.Token(); err != nil || start != nil && start != json.Delim('[') {
-		return errors.New("not a list")
-	}
-	for *list = nil; decoder.More(); {
-		if len(*list) == maxEntries {
-			return errTooManyEntries
-		}
-		*list = append(*list, Descriptor{})
-		if err := decoder.Decode(&(*list)[len(*list)-1]); err != nil {
-			return err
-		}
-	}
-	return nil
+	Raw         []byte            `json:"-"`
 }
 
 type tagKey struct {
@@ -102,35 +84,28 @@ func (c *Client) Describe(ctx context.Context, image Image, creds Credentials, f
 	} else if fresh {
 		ttl = 0
 	}
-	reference := image.Identifier()
-	key := tagKey{keyOf(image, creds, reference), ttl == 0}
+	key := tagKey{keyOf(image, creds, image.Identifier()), ttl == 0}
 	found, err := shared(ctx, c.tags, key, func(ctx context.Context) (cache.Entry[Descriptor], error) {
-		r, err := c.read(ctx, image, creds, request{method: http.MethodHead, resource: "manifests/" + reference})
-		digest := ""
-		if err == nil {
-			digest = r.header.Get("Docker-Content-Digest")
-		}
-		// The digest header is optional, and some proxies do not pass HEAD on.
-		if status := statusOf(err); err == nil && !validDigest(digest) || status == http.StatusMethodNotAllowed || status == http.StatusNotImplemented {
-			if r, err = c.readManifest(ctx, image, creds, reference, maxManifestBytes); err == nil {
-				digest = digestOf(r.body, image.Digest)
-			}
-		}
-		if statusOf(err) == http.StatusNotFound {
-			err = &statusError{c.Host(image), http.StatusNotFound, ": it has no such image"}
-		}
-		if err != nil {
-			return cache.Entry[Descriptor]{}, err
-		}
-		mediaType, _, _ := strings.Cut(r.header.Get("Content-Type"), ";")
-		return cache.Entry[Descriptor]{Value: Descriptor{MediaType: mediaType, Digest: digest}, TTL: ttl}, nil
+		found, err := c.describe(ctx, image, creds)
+		return cache.Entry[Descriptor]{Value: found, TTL: ttl}, err
 	})
 	return found, c.named(ctx, image, err)
 }
 
-// Manifest fetches what a reference names. A tag is read afresh.
-func (c *Client) Manifest(ctx context.Context, image Image, creds Credentials) (*Manifest, error) {
-	return c.manifest(ctx, image, creds, maxManifestBytes)
+func (c *Client) describe(ctx context.Context, image Image, creds Credentials) (Descriptor, error) {
+	r, err := c.read(ctx, image, creds, request{method: http.MethodHead, resource: "manifests/" + image.Identifier()})
+	// Older registries leave the digest out, and some proxies do not pass HEAD on.
+	if err == nil && !validDigest(r.digest()) || refusesPath(err) {
+		if r, err = c.readManifest(ctx, image, creds, maxImageBytes); err == nil {
+			return Descriptor{MediaType: r.mediaType(), Digest: digestOf(r.body, cmp.Or(image.Digest, r.digest()))}, nil
+		}
+	}
+	if statusOf(err) == http.StatusNotFound {
+		return Descriptor{}, &statusError{host: c.Host(image), status: http.StatusNotFound, hint: ": it has no such image"}
+	} else if err != nil {
+		return Descriptor{}, err
+	}
+	return Descriptor{MediaType: r.mediaType(), Digest: r.digest()}, nil
 }
 
 // Referrer fetches a manifest that [Client.Referrers] listed.
@@ -138,34 +113,26 @@ func (c *Client) Referrer(ctx context.Context, image Image, creds Credentials, l
 	if !validDigest(listed.Digest) {
 		return nil, malformed(c.Host(image), "a digest that is not valid")
 	}
-	return c.manifest(ctx, image.WithDigest(listed.Digest), creds, maxReferrerBytes)
+	return c.Manifest(ctx, image.WithDigest(listed.Digest), creds, maxReferrerBytes)
 }
 
-func (c *Client) manifest(ctx context.Context, image Image, creds Credentials, limit int64) (*Manifest, error) {
-	reference, ttl := image.Identifier(), time.Duration(0)
-	if image.Digest != "" {
-		ttl = contentTTL
-	}
-	key := keyOf(image, creds, fmt.Sprint("manifests/", reference, " ", limit))
-	raw, err := shared(ctx, c.content, key, func(ctx context.Context) (cache.Entry[[]byte], error) {
-		r, err := c.readManifest(ctx, image, creds, reference, limit)
-		if err != nil {
-			return cache.Entry[[]byte]{}, err
-		}
-		return cache.Entry[[]byte]{Value: r.body, TTL: ttl, Size: int64(cap(r.body))}, nil
+// Manifest fetches what a reference names, or fails with [ErrTooLarge]. A tag is read afresh.
+func (c *Client) Manifest(ctx context.Context, image Image, creds Credentials, limit int64) (*Manifest, error) {
+	raw, err := c.fetch(ctx, image, creds, "manifests/"+image.Identifier(), limit, func(ctx context.Context) (*reply, error) {
+		return c.readManifest(ctx, image, creds, limit)
 	})
 	if err != nil {
-		return nil, c.named(ctx, image, err)
+		return nil, err
 	}
 	return parseManifest(c.Host(image), raw)
 }
 
-func (c *Client) readManifest(ctx context.Context, image Image, creds Credentials, reference string, limit int64) (*reply, error) {
-	r, err := c.read(ctx, image, creds, request{http.MethodGet, "manifests/" + reference, limit})
+func (c *Client) readManifest(ctx context.Context, image Image, creds Credentials, limit int64) (*reply, error) {
+	r, err := c.read(ctx, image, creds, request{http.MethodGet, "manifests/" + image.Identifier(), limit})
 	if err != nil {
 		return nil, err
 	}
-	for _, claimed := range []string{reference, r.header.Get("Docker-Content-Digest")} {
+	for _, claimed := range []string{image.Digest, r.digest()} {
 		if validDigest(claimed) && digestOf(r.body, claimed) != claimed {
 			return nil, malformed(c.Host(image), "a manifest that does not match its digest")
 		}
@@ -177,12 +144,16 @@ func (c *Client) readManifest(ctx context.Context, image Image, creds Credential
 }
 
 func parseManifest(host string, raw []byte) (*Manifest, error) {
-	m := &Manifest{raw: raw}
+	m := &Manifest{Raw: raw}
+	if bytes.Count(raw, []byte(",")) > maxValues {
+		return nil, malformed(host, "a manifest of more than %d values", maxValues)
+	}
 	// A document that is both an image and an index is read differently by different runtimes.
-	if err := json.Unmarshal(raw, m); errors.Is(err, errTooManyEntries) {
-		return nil, malformed(host, "a list of %v", err)
-	} else if err != nil || len(m.Manifests) > 0 && len(m.Layers) > 0 {
+	if json.Unmarshal(raw, m) != nil || len(m.Manifests) > 0 && len(m.Layers) > 0 {
 		return nil, malformed(host, "a manifest that is not valid")
+	}
+	if len(m.Manifests)+len(m.Layers) > maxEntries {
+		return nil, malformed(host, "a list of more than %d entries", maxEntries)
 	}
 	return m, nil
 }
@@ -196,18 +167,29 @@ func (c *Client) Blob(ctx context.Context, image Image, creds Credentials, blob 
 	if blob.Size > MaxBlobBytes {
 		return nil, malformed(c.Host(image), "a layer of more than %d bytes", MaxBlobBytes)
 	}
-	resource := "blobs/" + blob.Digest
-	// The size is in the key so that a descriptor that understates it fails nobody else.
-	key := keyOf(image, creds, fmt.Sprint(resource, " ", blob.Size))
-	body, err := shared(ctx, c.content, key, func(ctx context.Context) (cache.Entry[[]byte], error) {
-		r, err := c.read(ctx, image, creds, request{http.MethodGet, resource, max(blob.Size, 1)})
+	req := request{http.MethodGet, "blobs/" + blob.Digest, max(blob.Size, 1)}
+	return c.fetch(ctx, image, creds, req.resource, req.limit, func(ctx context.Context) (*reply, error) {
+		r, err := c.read(ctx, image, creds, req)
+		if err == nil && digestOf(r.body, blob.Digest) != blob.Digest {
+			return nil, malformed(c.Host(image), "a layer that does not match its digest")
+		}
+		return r, err
+	})
+}
+
+// fetch shares one read among concurrent callers, and keeps what is named by its digest.
+func (c *Client) fetch(ctx context.Context, image Image, creds Credentials, resource string, limit int64, read func(context.Context) (*reply, error)) ([]byte, error) {
+	// The limit is in the key so that a descriptor that understates a size fails nobody else.
+	body, err := shared(ctx, c.content, keyOf(image, creds, fmt.Sprint(resource, " ", limit)), func(ctx context.Context) (entry cache.Entry[[]byte], err error) {
+		r, err := read(ctx)
 		if err != nil {
-			return cache.Entry[[]byte]{}, err
+			return entry, err
 		}
-		if digestOf(r.body, blob.Digest) != blob.Digest {
-			return cache.Entry[[]byte]{}, malformed(c.Host(image), "a layer that does not match its digest")
+		if strings.Contains(resource, ":") {
+			entry.TTL = contentTTL
 		}
-		return cache.Entry[[]byte]{Value: r.body, TTL: contentTTL, Size: int64(cap(r.body))}, nil
+		entry.Value, entry.Size = r.body, int64(cap(r.body))
+		return entry, nil
 	})
 	return body, c.named(ctx, image, err)
 }

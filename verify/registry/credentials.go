@@ -19,8 +19,8 @@ import (
 	"github.com/attestgate/attestgate/cache"
 )
 
-// loginTTL is how soon a changed Docker config file is noticed. A changed Secret is
-// other Credentials, and is noticed at once.
+// loginTTL is how long a keychain's login must stay good. A changed Docker config file, or
+// a cloud identity that is back, is noticed sooner. A changed Secret is other Credentials.
 const loginTTL = time.Minute
 
 // maxLogins bounds the logins from pull secrets that are tried on one repository.
@@ -107,7 +107,7 @@ func (c *Client) loginsFor(ctx context.Context, image Image, creds Credentials) 
 		if len(found.each) == 0 {
 			found = anonymous(lack)
 		}
-		return cache.Entry[logins]{Value: found, TTL: 5 * loginTTL, RefreshAfter: loginTTL}, nil
+		return cache.Entry[logins]{Value: found, TTL: loginTTL, RefreshAfter: loginTTL / 4}, nil
 	})
 }
 

@@ -7,12 +7,16 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"syscall"
 )
 
 // ErrNotFound is the cause of an error about something that the registry says it does not have.
 var ErrNotFound = errors.New("not found")
+
+// ErrTooLarge is the cause of an error about a reply that is larger than its caller allowed.
+var ErrTooLarge = errors.New("too large")
 
 var (
 	errPlainHTTP  = errors.New("plain HTTP is not allowed (see --allow-http-registry)")
@@ -25,6 +29,8 @@ type statusError struct {
 	host   string
 	status int
 	hint   string
+	// own is set if the reply has the specification's list of errors, as one from a proxy has not.
+	own bool
 }
 
 func (e *statusError) Error() string {
@@ -42,6 +48,25 @@ func statusOf(err error) int {
 	}
 	return 0
 }
+
+// refusesPath knows the answers of registries, and of proxies before them, to a path or
+// a method that they do not serve. A registry's own 403 is about the credentials instead.
+func refusesPath(err error) bool {
+	e, ok := errors.AsType[*statusError](err)
+	return ok && (e.status == http.StatusForbidden && !e.own ||
+		slices.Contains([]int{http.StatusBadRequest, http.StatusMethodNotAllowed, http.StatusNotAcceptable, http.StatusNotImplemented}, e.status))
+}
+
+type sizeError struct {
+	host  string
+	limit int64
+}
+
+func (e *sizeError) Error() string {
+	return fmt.Sprintf("registry %s sent a reply of more than %d bytes", e.host, e.limit)
+}
+
+func (e *sizeError) Unwrap() error { return ErrTooLarge }
 
 // unreachableError replaces the text of a network error, which holds ports and URLs.
 type unreachableError struct {

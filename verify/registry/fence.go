@@ -72,6 +72,9 @@ func (f *Fence) Transport() *http.Transport {
 		IdleConnTimeout:        90 * time.Second,
 		TLSHandshakeTimeout:    10 * time.Second,
 		MaxResponseHeaderBytes: 64 << 10,
+		// All requests to a host share one HTTP/2 connection. Without pings, one that a
+		// gateway has dropped in silence stays in use until TCP gives up, minutes later.
+		HTTP2: &http.HTTP2Config{SendPingTimeout: 10 * time.Second, PingTimeout: 5 * time.Second},
 	}
 }
 

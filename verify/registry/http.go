@@ -21,11 +21,8 @@ const (
 	// maxRequests is per registry, so that a stalled one holds up nobody else. It lets
 	// a Pod with 50 new images have its 200 listings answered in two waves.
 	maxRequests = 128
-	// maxLargeReplies bounds how many of those are read past smallReply at once.
-	maxLargeReplies = 4
-	smallReply      = 256 << 10
-	maxAttempts     = 4
-	firstRetry      = 100 * time.Millisecond
+	maxAttempts = 4
+	firstRetry  = 100 * time.Millisecond
 	// maxRetryWait is the longest Retry-After that leaves time to answer a webhook call.
 	maxRetryWait = 8 * time.Second
 	// replyTimeout frees a stalled request, which later callers would otherwise join.
@@ -34,22 +31,29 @@ const (
 
 // endpoint is how to talk to one registry.
 type endpoint struct {
-	host              string // as users know it
-	base              string // scheme and real host
-	challenge         challenge
-	client            *http.Client
-	slots, largeSlots *semaphore.Weighted
+	host      string // as users know it
+	base      string // scheme and real host
+	challenge challenge
+	client    *http.Client
+	slots     *semaphore.Weighted
 	// plain lets requests go over HTTP, and plainLogin lets credentials too.
 	plain, plainLogin bool
 	onRequest         func(host string, status int, took time.Duration)
 }
 
-// reply is a whole response. Only a 200 has a body.
+// reply is a whole response. Unless it is a 200, it has only the start of its body.
 type reply struct {
 	status int
 	header http.Header
 	body   []byte
 	url    *url.URL // after redirects
+}
+
+func (r *reply) digest() string { return r.header.Get("Docker-Content-Digest") }
+
+func (r *reply) mediaType() string {
+	mediaType, _, _ := strings.Cut(r.header.Get("Content-Type"), ";")
+	return strings.TrimSpace(mediaType)
 }
 
 // call is one HTTP request.
@@ -118,10 +122,12 @@ func (e *endpoint) sendOnce(ctx context.Context, c call) (*reply, error) {
 	if err := e.checkScheme(req); err != nil {
 		return nil, e.unreachable(err)
 	}
-	if err := e.slots.Acquire(ctx, 1); err != nil {
+	// A request whose reply may be large counts as several.
+	slots := 1 + min(c.limit, maxImageBytes)>>20
+	if err := e.slots.Acquire(ctx, slots); err != nil {
 		return nil, e.unreachable(err)
 	}
-	defer e.slots.Release(1)
+	defer e.slots.Release(slots)
 
 	charge(ctx)
 	r := &reply{}
@@ -139,30 +145,26 @@ func (e *endpoint) sendOnce(ctx context.Context, c call) (*reply, error) {
 	}
 	if r.status != http.StatusOK || c.limit == 0 {
 		// Reading a short body to its end keeps the connection open.
-		_, _ = io.CopyN(io.Discard, resp.Body, 4096)
+		r.body, _ = io.ReadAll(io.LimitReader(resp.Body, 4096))
 		return r, nil
 	}
-	r.body, err = e.readBody(ctx, resp, c.limit)
+	r.body, err = e.readBody(resp, c.limit)
 	return r, err
 }
 
-func (e *endpoint) readBody(ctx context.Context, resp *http.Response, limit int64) ([]byte, error) {
-	var buffer bytes.Buffer
+func (e *endpoint) readBody(resp *http.Response, limit int64) ([]byte, error) {
+	if resp.ContentLength > limit {
+		return nil, &sizeError{e.host, limit}
+	}
+	// A large body is never copied to grow, since its caller has made room for it only once.
+	expected := max(resp.ContentLength, 0)
+	if resp.ContentLength < 0 && limit > maxImageBytes {
+		expected = limit
+	}
+	buffer := bytes.NewBuffer(make([]byte, 0, expected+bytes.MinRead))
 	// One byte more than wanted shows whether there is more.
-	readUpTo := func(size int64) error {
-		buffer.Grow(int(max(min(resp.ContentLength, size)-int64(buffer.Len()), 0)) + bytes.MinRead)
-		_, err := buffer.ReadFrom(io.LimitReader(resp.Body, size+1-int64(buffer.Len())))
-		return err
-	}
-	err := readUpTo(min(limit, smallReply))
-	if err == nil && buffer.Len() > smallReply && resp.ContentLength <= limit {
-		if err = e.largeSlots.Acquire(ctx, 1); err == nil {
-			defer e.largeSlots.Release(1)
-			err = readUpTo(limit)
-		}
-	}
-	if max(resp.ContentLength, int64(buffer.Len())) > limit {
-		return nil, malformed(e.host, "a reply of more than %d bytes", limit)
+	if size, err := buffer.ReadFrom(io.LimitReader(resp.Body, limit+1)); size > limit {
+		return nil, &sizeError{e.host, limit}
 	} else if err != nil {
 		return nil, e.unreachable(err)
 	}

@@ -3,6 +3,7 @@ package registry
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -13,6 +14,9 @@ const (
 	maxNameLength = 255 // of a host or a path, as container runtimes have it
 	maxTagLength  = 128 // from the OCI distribution specification
 )
+
+// DockerHubHosts are the names under which runtimes reach Docker Hub.
+var DockerHubHosts = []string{DockerHub, "index.docker.io", "registry-1.docker.io", "registry.hub.docker.com"}
 
 // Image is a parsed image reference. It is comparable.
 type Image struct {
@@ -87,7 +91,7 @@ func invalidImage(ref, part string) error {
 }
 
 func canonicalHost(host string) string {
-	if host == "index.docker.io" || host == "registry-1.docker.io" {
+	if slices.Contains(DockerHubHosts, strings.TrimSuffix(host, ":443")) {
 		return DockerHub
 	}
 	return host
@@ -113,7 +117,8 @@ func validHost(host string) bool {
 		return false
 	}
 	if i := strings.LastIndexByte(host, ':'); i > strings.LastIndexByte(host, ']') {
-		if !madeOf(host[i+1:], isDigit, "") {
+		// Runtimes dial "0443" as 443, so it would be a spelling that no rule selects.
+		if !madeOf(host[i+1:], isDigit, "") || host[i+1] == '0' {
 			return false
 		}
 		host = host[:i]

@@ -14,6 +14,8 @@ var validImages = map[string]Image{
 	"library/nginx:1.27":                      {DockerHub, "library/nginx", "1.27", ""},
 	"Index.Docker.IO/library/nginx":           {DockerHub, "library/nginx", "", ""},
 	"registry-1.docker.io/nginx":              {DockerHub, "nginx", "", ""},
+	"docker.io:443/nginx":                     {DockerHub, "nginx", "", ""},
+	"registry.hub.docker.com/library/nginx":   {DockerHub, "library/nginx", "", ""},
 	"my_org/a__b.c--d":                        {DockerHub, "my_org/a__b.c--d", "", ""},
 	"localhost/app":                           {"localhost", "app", "", ""},
 	"host:5000":                               {DockerHub, "host", "5000", ""},
@@ -25,7 +27,7 @@ var validImages = map[string]Image{
 var invalidImages = []string{
 	"", " nginx", "nginx ", "Nginx", "Registry/app", "nginx:", "nginx@", "nginx:-a", "nginx:" + strings.Repeat("a", 129), "nginx@sha256:abc", "nginx@md5:" + someDigest[7:39],
 	"nginx@" + strings.ToUpper(someDigest), "/app", "a.io/", "a.io//b", "a.io/../b", "a.io/a/./b", "a.io/a?b", "a.io/a#b", "a.io/a%2fb", "a.io/a___b",
-	"user@a.io/app", "user:pass@a.io/app", "https://a.io/app", "a.io./app", "a..io/app", "-a.io/app", "a.io:x/app", "a_b.io/app", "[::1/app",
+	"user@a.io/app", "user:pass@a.io/app", "https://a.io/app", "a.io./app", "a..io/app", "-a.io/app", "a.io:x/app", "a.io:0443/app", "a_b.io/app", "[::1/app",
 	"\u212Aubernetes.io/app", "a.io/" + strings.Repeat("a", 256),
 }
 
@@ -58,7 +60,7 @@ func FuzzParseImage(f *testing.F) {
 			t.Fatalf("%q is %#v, and its text is %#v, %v", ref, image, again, err)
 		}
 		theirs, err := name.ParseReference(ref)
-		if err != nil || ref != strings.ToLower(ref) || strings.HasPrefix(ref, "registry-1.") || image.Registry == "localhost" {
+		if err != nil || ref != strings.ToLower(ref) || image.Registry == DockerHub && (strings.HasPrefix(ref, "registry") || strings.Contains(ref, ":443/")) || image.Registry == "localhost" {
 			return
 		}
 		if repository := theirs.Context(); canonicalHost(repository.RegistryStr()) != image.Registry || repository.RepositoryStr() != image.Repository() || theirs.Identifier() != image.Identifier() {

@@ -21,7 +21,7 @@ type Platform struct {
 // Platforms lists every image that a runtime could pick from an index. It returns
 // none if the reference is not an index.
 func (c *Client) Platforms(ctx context.Context, image Image, creds Credentials) ([]Platform, error) {
-	index, err := c.Manifest(ctx, image, creds)
+	index, err := c.Manifest(ctx, image, creds, maxImageBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -51,7 +51,7 @@ func (c *Client) platformsOf(ctx context.Context, image Image, creds Credentials
 			all = append(all, Platform{name, child.Digest})
 			continue
 		}
-		nested, err := c.Manifest(ctx, image.WithDigest(child.Digest), creds)
+		nested, err := c.Manifest(ctx, image.WithDigest(child.Digest), creds, maxImageBytes)
 		if err != nil {
 			return nil, err
 		}
@@ -74,24 +74,27 @@ type ImageData struct {
 
 // ImageData fetches the manifest and the configuration of an image.
 func (c *Client) ImageData(ctx context.Context, image Image, creds Credentials) (ImageData, error) {
-	manifest, err := c.Manifest(ctx, image, creds)
+	manifest, err := c.Manifest(ctx, image, creds, maxImageBytes)
 	if err != nil {
 		return ImageData{}, err
 	}
-	data := ImageData{Digest: cmp.Or(image.Digest, digestOf(manifest.raw, ""))}
+	data := ImageData{Digest: cmp.Or(image.Digest, digestOf(manifest.Raw, ""))}
 	room := maxPlatforms
 	platforms, err := c.platformsOf(ctx, image, creds, manifest, maxIndexDepth, &room)
 	if err != nil {
 		return ImageData{}, err
 	}
 	if len(platforms) > 0 {
-		data.Index = manifest.raw
+		data.Index = manifest.Raw
 		usual := max(0, slices.IndexFunc(platforms, func(p Platform) bool { return p.Name == "linux/amd64" }))
-		if manifest, err = c.Manifest(ctx, image.WithDigest(platforms[usual].Digest), creds); err != nil {
+		if manifest, err = c.Manifest(ctx, image.WithDigest(platforms[usual].Digest), creds, maxImageBytes); err != nil {
 			return ImageData{}, err
 		}
 	}
-	data.Manifest = manifest.raw
+	if manifest.Config.Size > maxImageBytes {
+		return ImageData{}, malformed(c.Host(image), "an image configuration of more than %d bytes", maxImageBytes)
+	}
+	data.Manifest = manifest.Raw
 	data.Config, err = c.Blob(ctx, image, creds, manifest.Config)
 	return data, err
 }

@@ -97,7 +97,7 @@ func (l *layout) read(req request) (*reply, error) {
 		m, _ := l.manifest(digest)
 		r.header = http.Header{"Content-Type": {m.MediaType}, "Docker-Content-Digest": {digest}}
 	}
-	r.body, err = l.blob(digest, cmp.Or(req.limit, maxManifestBytes))
+	r.body, err = l.blob(digest, cmp.Or(req.limit, maxImageBytes))
 	return r, err
 }
 
@@ -106,7 +106,7 @@ func (l *layout) blob(digest string, limit int64) ([]byte, error) {
 		file := filepath.Join(dir, "blobs", strings.Replace(digest, ":", "/", 1))
 		if info, err := os.Stat(file); validDigest(digest) && err == nil && info.Mode().IsRegular() {
 			if info.Size() > limit {
-				return nil, malformed(layoutHost, "a file of more than %d bytes", limit)
+				return nil, &sizeError{layoutHost, limit}
 			}
 			return os.ReadFile(file)
 		}

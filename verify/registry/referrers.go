@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strings"
 	"sync"
 
@@ -23,14 +24,14 @@ func EvidenceTag(digest string) string {
 }
 
 // Referrers lists the manifests whose subject is image.Digest, by the referrers API
-// or, on a registry without it, by the fallback tag.
-func (c *Client) Referrers(ctx context.Context, image Image, creds Credentials) ([]Descriptor, error) {
+// or, on a registry without it, by the fallback tag. A list of more than limit bytes is [ErrTooLarge].
+func (c *Client) Referrers(ctx context.Context, image Image, creds Credentials, limit int64) ([]Descriptor, error) {
 	ctx, err := Pace(ctx)
 	if err != nil {
 		return nil, err
 	}
 	byTag := sync.OnceValues(func() ([]Descriptor, error) {
-		index, err := c.Manifest(ctx, Image{Registry: image.Registry, Path: image.Path, Tag: EvidenceTag(image.Digest)}, creds)
+		index, err := c.Manifest(ctx, Image{Registry: image.Registry, Path: image.Path, Tag: EvidenceTag(image.Digest)}, creds, limit)
 		if errors.Is(err, ErrNotFound) {
 			return nil, nil
 		} else if err != nil {
@@ -46,7 +47,7 @@ func (c *Client) Referrers(ctx context.Context, image Image, creds Credentials) 
 		both.Go(func() { _, _ = byTag() })
 		defer both.Wait()
 	}
-	referrers, err := c.referrersByAPI(ctx, image, creds)
+	referrers, err := c.referrersByAPI(ctx, image, creds, limit)
 	if errors.Is(err, errNoReferrersAPI) {
 		return byTag()
 	}
@@ -56,12 +57,11 @@ func (c *Client) Referrers(ctx context.Context, image Image, creds Credentials) 
 	return referrers, c.named(ctx, image, err)
 }
 
-func (c *Client) referrersByAPI(ctx context.Context, image Image, creds Credentials) (all []Descriptor, err error) {
+func (c *Client) referrersByAPI(ctx context.Context, image Image, creds Credentials, budget int64) (all []Descriptor, err error) {
 	host, resource := c.Host(image), "referrers/"+image.Digest
-	budget := int64(maxManifestBytes)
 	for page := range maxReferrerPages {
 		r, err := c.read(ctx, image, creds, request{http.MethodGet, resource, max(budget, 1)})
-		if page == 0 && lacksAPI(r, err) {
+		if page == 0 && (errors.Is(err, ErrNotFound) || refusesPath(err) || err == nil && !strings.Contains(r.mediaType(), "json")) {
 			return nil, errNoReferrersAPI
 		} else if errors.Is(err, ErrNotFound) {
 			return nil, malformed(host, "a link to a page of referrers that it does not have")
@@ -72,8 +72,12 @@ func (c *Client) referrersByAPI(ctx context.Context, image Image, creds Credenti
 		if err != nil {
 			return nil, err
 		}
+		// Signers take any other type to mean that there is no API, and write the tag.
+		if page == 0 && len(index.Manifests) == 0 && r.mediaType() != ociIndex {
+			return nil, errNoReferrersAPI
+		}
 		if all = append(all, index.Manifests...); len(all) > maxEntries {
-			return nil, malformed(host, "a list of %v", errTooManyEntries)
+			return nil, malformed(host, "a list of more than %d entries", maxEntries)
 		}
 		next, ok := nextPage(r)
 		if !ok {
@@ -90,22 +94,16 @@ func (c *Client) referrersByAPI(ctx context.Context, image Image, creds Credenti
 	return nil, malformed(host, "more than %d pages of referrers", maxReferrerPages)
 }
 
-// lacksAPI knows the answers of registries, and of proxies before them, to a path they do not
-// serve. A 403 that is about the credentials comes again from the fallback tag.
-func lacksAPI(r *reply, err error) bool {
-	switch statusOf(err) {
-	case http.StatusNotFound, http.StatusBadRequest, http.StatusForbidden, http.StatusMethodNotAllowed, http.StatusNotAcceptable, http.StatusNotImplemented:
-		return true
-	}
-	return err == nil && !strings.Contains(r.header.Get("Content-Type"), "json")
-}
+var relatesToNext = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?i);\s*rel\s*=\s*(next([\s;,]|$)|"([^"]*\s)?next[\s"])`)
+})
 
 // nextPage reads an RFC 8288 Link header. A link that does not parse comes back empty.
 func nextPage(r *reply) (*url.URL, bool) {
 	for _, links := range r.header.Values("Link") {
 		for link := range strings.SplitSeq(links, "<") {
 			target, parameters, _ := strings.Cut(link, ">")
-			if strings.Contains(strings.ToLower(strings.NewReplacer(`"`, "", " ", "").Replace(parameters)), "rel=next") {
+			if relatesToNext().MatchString(parameters) {
 				if next, err := r.url.Parse(target); err == nil {
 					return next, true
 				}

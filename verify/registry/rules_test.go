@@ -3,6 +3,7 @@ package registry
 import (
 	"net/http"
 	"net/netip"
+	"net/url"
 	"strings"
 	"testing"
 )
@@ -59,9 +60,9 @@ func TestG29_WhichEntriesApply(t *testing.T) {
 
 func TestParseChallenge(t *testing.T) {
 	for header, want := range map[string]challenge{
-		`Bearer realm="https://a/token",service="s",scope="repository:a:pull,push"`: {"https://a/token", "s"},
-		`bearer Service=s, Realm="https://a/t?x=1,y"`:                               {"https://a/t?x=1,y", "s"},
-		`Basic realm="r", Bearer realm="https://a/token"`:                           {"https://a/token", ""},
+		`Bearer realm="https://a/token",service="s",scope="repository:a:pull,push"`: {"https://a/token", "s", "repository:a:pull,push"},
+		`bearer Service=s, Realm="https://a/t?x=1,y"`:                               {"https://a/t?x=1,y", "s", ""},
+		`Basic realm="r", Bearer realm="https://a/token"`:                           {"https://a/token", "", ""},
 		`Basic realm="Bearer tokens are not used"`:                                  {},
 	} {
 		if got := parseChallenge(http.Header{"Www-Authenticate": {header}}); got != want {
@@ -92,8 +93,23 @@ func FuzzChallenge(f *testing.F) {
 	f.Fuzz(func(t *testing.T, header string) {
 		got := parseChallenge(http.Header{"Www-Authenticate": {header}})
 		_, offered, _ := strings.Cut(strings.ToLower(header), "bearer ")
-		if got.realm != "" && !strings.Contains(offered, "realm") || len(got.realm)+len(got.service) > len(header) {
+		if got.realm != "" && !strings.Contains(offered, "realm") || len(got.realm)+len(got.service)+len(got.scope) > len(header) {
 			t.Errorf("%q gave %+v", header, got)
 		}
 	})
+}
+
+func TestNextPage(t *testing.T) {
+	page, _ := url.Parse("https://a/v2/app/referrers/d?n=1")
+	for header, want := range map[string]string{
+		`<?last=b>; rel="next"`:                      "https://a/v2/app/referrers/d?last=b",
+		`</first>; rel=prev, <d?last=b,c>;REL=Next`:  "https://a/v2/app/referrers/d?last=b,c",
+		`<https://b/p>; title="x"; rel="last next"`:  "https://b/p",
+		`</archive>; rel="next-archive"`:             "",
+		`</archive>; rel=next-archive, </p>; rel=up`: "",
+	} {
+		if got, ok := nextPage(&reply{url: page, header: http.Header{"Link": {header}}}); ok != (want != "") || ok && got.String() != want {
+			t.Errorf("%s: got %v", header, got)
+		}
+	}
 }

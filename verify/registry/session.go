@@ -1,17 +1,11 @@
 package registry
 
 import (
+	"bytes"
 	"cmp"
 	"context"
-	"encoding/base64"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"net/http"
-	"net/url"
-	"regexp"
-	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -22,12 +16,7 @@ import (
 	"github.com/attestgate/attestgate/cache"
 )
 
-const (
-	endpointTTL   = time.Hour
-	maxTokenBytes = 128 << 10
-	// defaultTokenTTL is what the token specification says of a token with no expires_in.
-	defaultTokenTTL = 60 * time.Second
-)
+const endpointTTL = time.Hour
 
 type endpointKey struct {
 	host     string
@@ -38,32 +27,8 @@ type sessionKey struct {
 	endpointKey
 	repository string
 	login      authn.AuthConfig
-}
-
-// challenge is a registry's demand for a bearer token. With no realm, it takes a password.
-type challenge struct{ realm, service string }
-
-var challengeParameter = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(\w+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,]*))`)
-})
-
-func parseChallenge(header http.Header) (c challenge) {
-	for _, value := range header.Values("WWW-Authenticate") {
-		start := max(strings.Index(value, "Bearer "), strings.Index(value, "bearer "), strings.Index(value, "BEARER "))
-		if start < 0 {
-			continue
-		}
-		for _, m := range challengeParameter().FindAllStringSubmatch(value[start:], -1) {
-			text := strings.ReplaceAll(m[2], `\`, "") + m[3]
-			switch strings.ToLower(m[1]) {
-			case "realm":
-				c.realm = cmp.Or(c.realm, text)
-			case "service":
-				c.service = cmp.Or(c.service, text)
-			}
-		}
-	}
-	return c
+	// movedTo is the origin that the session is with, if the registry redirects to another.
+	movedTo string
 }
 
 // endpoint pings a registry, once for all its repositories, to learn its scheme and its challenge.
@@ -77,7 +42,6 @@ func (c *Client) endpoint(ctx context.Context, key endpointKey) (*endpoint, erro
 		e := &endpoint{
 			host: key.host, base: "https://" + host,
 			slots:      semaphore.NewWeighted(maxRequests),
-			largeSlots: semaphore.NewWeighted(maxLargeReplies),
 			plain:      c.opts.AllowHTTP || key.insecure || c.opts.AllowLocalHTTP && err == nil && local.Scheme() == "http",
 			plainLogin: c.opts.AllowHTTP,
 			onRequest:  c.opts.OnRequest,
@@ -99,6 +63,7 @@ func (c *Client) endpoint(ctx context.Context, key endpointKey) (*endpoint, erro
 		}
 		if e.owns(r.url) {
 			e.challenge = parseChallenge(r.header)
+			e.challenge.scope = "" // GHCR names an example here
 		}
 		return cache.Entry[*endpoint]{Value: e, TTL: endpointTTL, RefreshAfter: endpointTTL / 2}, nil
 	})
@@ -125,7 +90,8 @@ func (c *Client) readRemote(ctx context.Context, image Image, creds Credentials,
 		case http.StatusNotFound: // which is also how some registries turn a login away
 			notFound = err
 		case http.StatusUnauthorized, http.StatusForbidden:
-			denied = &statusError{e.host, status, ": " + found.hint}
+			refusal, _ := errors.AsType[*statusError](err)
+			denied = &statusError{e.host, status, ": " + found.hint, refusal.own}
 		default:
 			return r, err
 		}
@@ -145,78 +111,27 @@ func (c *Client) readAs(ctx context.Context, e *endpoint, key sessionKey, req re
 	}
 	attempt := call{method: req.method, url: e.base + "/v2/" + key.repository + "/" + req.resource, authorization: authorization, limit: req.limit}
 	r, err := e.send(ctx, attempt)
-	if err == nil && r.status == http.StatusUnauthorized && e.owns(r.url) {
-		if current, _ := c.sessions.Peek(key); current == authorization {
-			c.sessions.Remove(key)
+	if err == nil && r.status == http.StatusUnauthorized {
+		asked := parseChallenge(r.header)
+		if e.owns(r.url) {
+			asked = cmp.Or(asked, e.challenge)
+			// Unless another request has already renewed it.
+			if current, ok := c.sessions.Peek(key); !ok || current == authorization {
+				c.sessions.Remove(key)
+			}
+		} else {
+			// A vanity domain sends its readers on to a registry with tokens of its own. No login goes there.
+			key.login, key.movedTo, attempt.url, authorization = authn.AuthConfig{}, origin(r.url), r.url.String(), ""
 		}
-		if attempt.authorization, err = session(cmp.Or(parseChallenge(r.header), e.challenge)); err == nil && attempt.authorization != authorization {
+		if attempt.authorization, err = session(asked); err == nil && attempt.authorization != authorization {
 			r, err = e.send(ctx, attempt)
+		}
+		if err == nil && r.status == http.StatusUnauthorized && key.movedTo != "" {
+			c.sessions.Remove(key)
 		}
 	}
 	if err == nil && r.status != http.StatusOK {
-		return nil, &statusError{host: e.host, status: r.status}
+		return nil, &statusError{host: e.host, status: r.status, own: bytes.Contains(r.body, []byte(`"errors"`))}
 	}
 	return r, err
-}
-
-// signIn returns the Authorization header that reads one repository.
-func (e *endpoint) signIn(ctx context.Context, asked challenge, key sessionKey) (entry cache.Entry[string], err error) {
-	login, basic := key.login, ""
-	if login.Username != "" || login.Password != "" {
-		basic = "Basic " + base64.StdEncoding.EncodeToString([]byte(login.Username+":"+login.Password))
-	}
-	if login.RegistryToken != "" {
-		return cache.Entry[string]{Value: "Bearer " + login.RegistryToken, TTL: endpointTTL}, nil
-	}
-	if asked.realm == "" {
-		return cache.Entry[string]{Value: basic, TTL: endpointTTL}, nil
-	}
-	realm, err := url.Parse(asked.realm)
-	if err != nil || realm.Host == "" {
-		return entry, malformed(e.host, "a token service address that is not valid")
-	}
-	query := realm.Query()
-	query.Set("scope", "repository:"+key.repository+":pull")
-	if asked.service != "" {
-		query.Set("service", asked.service)
-	}
-	exchange := call{method: http.MethodGet, authorization: basic, limit: maxTokenBytes}
-	if login.IdentityToken != "" {
-		query.Set("grant_type", "refresh_token")
-		query.Set("refresh_token", login.IdentityToken)
-		query.Set("client_id", "attestgate")
-		exchange = call{method: http.MethodPost, form: query, limit: maxTokenBytes}
-	} else {
-		realm.RawQuery = query.Encode()
-	}
-	exchange.url = realm.String()
-	r, err := e.send(ctx, exchange)
-	switch {
-	case err != nil:
-		return entry, err
-	case r.status == http.StatusUnauthorized || r.status == http.StatusForbidden:
-		return entry, &statusError{host: e.host, status: r.status}
-	case r.status == http.StatusBadRequest && login != authn.AuthConfig{}:
-		// This is OAuth's answer to a wrong credential.
-		return entry, &statusError{host: e.host, status: http.StatusUnauthorized}
-	case r.status != http.StatusOK:
-		// Not a statusError: a token service's 404 must not read as "no such signature".
-		return entry, fmt.Errorf("the token service of registry %s answered %d", e.host, r.status)
-	}
-	var token struct {
-		Token       string  `json:"token"`
-		AccessToken string  `json:"access_token"`
-		ExpiresIn   float64 `json:"expires_in"`
-	}
-	// An expires_in of the wrong type leaves the rest decoded.
-	_ = json.Unmarshal(r.body, &token)
-	value := cmp.Or(token.Token, token.AccessToken)
-	if value == "" {
-		return entry, malformed(e.host, "no token")
-	}
-	ttl := defaultTokenTTL
-	if token.ExpiresIn > 0 {
-		ttl = time.Duration(min(token.ExpiresIn, endpointTTL.Seconds()) * float64(time.Second))
-	}
-	return cache.Entry[string]{Value: "Bearer " + value, TTL: ttl * 9 / 10, RefreshAfter: ttl * 3 / 4, Size: int64(len(value))}, nil
 }

@@ -158,7 +158,7 @@ func (r *Registry) admit(w http.ResponseWriter, req *http.Request) bool {
 			return true
 		}
 		scheme := map[bool]string{false: "http", true: "https"}[r.opts.TLS]
-		challenge = fmt.Sprintf(`Bearer realm="%s://%s/token",service="verifytest"`, scheme, req.Host)
+		challenge = fmt.Sprintf(`Bearer realm="%s://%s/token",service="verifytest",scope="repository:%s:pull"`, scheme, req.Host, cmp.Or(repository[1], "example"))
 	}
 	w.Header().Set("WWW-Authenticate", challenge)
 	w.WriteHeader(http.StatusUnauthorized)
