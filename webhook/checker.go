@@ -24,7 +24,7 @@ type Checker func(context.Context, *policy.Request) (warnings []string, err erro
 func (check Checker) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := withDeadline(r)
 	defer cancel()
-	serveReview(ctx, w, r, false, func(request *policy.Request) (response, error) {
+	serveReview(ctx, w, r, false, func(ctx context.Context, request *policy.Request) (response, error) {
 		answer := response{Allowed: true}
 		warnings, err := check(ctx, request)
 		if err != nil {
@@ -40,5 +40,5 @@ func (check Checker) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // Probe refuses every request with [ProbeAnswer], which tells the sender of a dry
 // run that the API server has taken up a webhook configuration and can call it.
 func Probe(w http.ResponseWriter, r *http.Request) {
-	serveReview(r.Context(), w, r, false, func(*policy.Request) (response, error) { return denied(ProbeAnswer), nil })
+	serveReview(r.Context(), w, r, false, func(context.Context, *policy.Request) (response, error) { return denied(ProbeAnswer), nil })
 }

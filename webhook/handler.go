@@ -77,7 +77,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	set := h.Policies()
-	serveReview(ctx, w, r, set.ReadsManagedFields(), func(request *policy.Request) (response, error) {
+	serveReview(ctx, w, r, set.ReadsManagedFields(), func(ctx context.Context, request *policy.Request) (response, error) {
 		if h.Prepare != nil {
 			ctx = h.Prepare(ctx, request, routedBy)
 		}

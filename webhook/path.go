@@ -39,6 +39,9 @@ func Path(phase Phase, selector, stamp string) string {
 	return path
 }
 
+// maxCachedBytes keeps made-up paths from filling the memory.
+const maxCachedBytes = 4 << 10
+
 var parsedSelectors, _ = lru.New[string, labels.Selector](256)
 
 // parsePath undoes Path. No namespace satisfies a selector that it cannot read.
@@ -55,6 +58,8 @@ func parsePath(path string) (phase Phase, selector labels.Selector, stamp string
 	if err != nil {
 		selector = labels.Nothing()
 	}
-	parsedSelectors.Add(encoded, selector)
+	if len(encoded) <= maxCachedBytes {
+		parsedSelectors.Add(strings.Clone(encoded), selector)
+	}
 	return Phase(name), selector, stamp
 }

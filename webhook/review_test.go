@@ -48,6 +48,7 @@ func TestABadReviewIsNeverAllowed(t *testing.T) {
 		"a list as object":  strings.NewReader(`{"request": {"uid": "1", "kind": {"kind": "Pod"}, "operation": "CREATE", "object": []}}`),
 		"bad operation":     strings.NewReader(strings.Replace(updateReview, "UPDATE", "update", 1)),
 		"too deep":          strings.NewReader(strings.Replace(updateReview, `"new"`, strings.Repeat("[", 20000)+strings.Repeat("]", 20000), 1)),
+		"too heavy":         strings.NewReader(strings.Replace(updateReview, `"new"`, "["+strings.Repeat(`{"":0},`, 900_000)+"0]", 1)),
 		"too large":         strings.NewReader(huge),
 		"too long a stream": io.MultiReader(strings.NewReader(huge)),
 	} {

@@ -77,6 +77,11 @@ certManager:
   # An issuer that fills in ca.crt. Without one the chart makes a CA.
   issuerRef: {}
 
+# Answer only the API server, which must be given a client certificate: see "Authenticating
+# the API server" in docs/install.md. The PEM text of its CA, and the common names to accept.
+clientCA: ""
+clientNames: []
+
 networkPolicy:
   enabled: false
   # Peers that may call the webhook (the API servers) and read the metrics. Empty allows anyone.

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"crypto/x509"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"os"
@@ -16,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/attestgate/attestgate/verify"
 	"github.com/attestgate/attestgate/webhook/install"
 	"github.com/attestgate/attestgate/webhook/server"
 )
@@ -31,6 +34,7 @@ func newServeCommand() *cobra.Command {
 		options    server.Options
 		registry   registryFlags
 		kubeconfig string
+		clientCA   string
 		level      slog.Level
 	)
 	cmd := &cobra.Command{
@@ -47,6 +51,9 @@ func newServeCommand() *cobra.Command {
 			klog.SetSlogLogger(logger)
 			log.SetLogger(logr.FromSlogHandler(logger.Handler()))
 			if options.Verify, err = registry.options(); err != nil {
+				return err
+			}
+			if options.ClientCAs, err = readClientCAs(clientCA); err != nil {
 				return err
 			}
 			if options.Config, err = loadKubeContext(kubeconfig, ""); err != nil {
@@ -75,6 +82,8 @@ func newServeCommand() *cobra.Command {
 	flags.StringVar(&options.Owner, "owner-cluster-role", "", "`name` of a ClusterRole whose deletion also deletes the webhook configurations and the certificates")
 	flags.StringVar(&options.CertificateDir, "certificate-dir", "", "`folder` with tls.crt, tls.key and ca.crt, instead of issuing certificates")
 	flags.DurationVar(&options.CertificateLifetime, "certificate-lifetime", 90*24*time.Hour, "lifetime of the serving certificates that the gate issues")
+	flags.StringVar(&clientCA, "client-ca", "", "PEM `file` of the CAs of the API server's client certificate (default: anyone may call)")
+	flags.StringSliceVar(&options.ClientNames, "client-name", nil, "common `name` that the client certificate may have")
 	flags.StringSliceVar(&options.ExcludedNamespaces, "exclude-namespace", []string{"kube-system"}, "`namespace` that is never judged; replaces the default")
 	flags.Func("namespace-selector", "judge only the objects in namespaces that this label `selector` picks (default all)", func(text string) (err error) {
 		// The parser has no != in this form, and kubectl users write it.
@@ -95,6 +104,22 @@ func newServeCommand() *cobra.Command {
 	flags.Float64Var(&options.Background.ReportRate, "report-rate", 200, "`writes` a second of reports, for scans and again for each replica's admissions")
 	registry.registerServe(flags)
 	return cmd
+}
+
+func readClientCAs(path string) (*x509.CertPool, error) {
+	text, err := readTrustFile("--client-ca", path)
+	if text == nil {
+		return nil, err
+	}
+	certificates, err := verify.ParseCertificates(string(text))
+	if err != nil {
+		return nil, fmt.Errorf("--client-ca %s: %w", path, err)
+	}
+	pool := x509.NewCertPool()
+	for _, certificate := range certificates {
+		pool.AddCert(certificate)
+	}
+	return pool, nil
 }
 
 func newUnregisterCommand() *cobra.Command {

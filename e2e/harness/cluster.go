@@ -37,7 +37,7 @@ var shared *Cluster
 func Shared(t testing.TB) *Cluster {
 	t.Helper()
 	if shared == nil {
-		shared = startCluster(t, Path("charts", "attestgate", "crds"))
+		shared = startCluster(t, nil, Path("charts", "attestgate", "crds"))
 	}
 	t.Cleanup(func() { shared.reset(t) })
 	return shared
@@ -46,12 +46,18 @@ func Shared(t testing.TB) *Cluster {
 // NewCluster starts a cluster for one test, with the CRDs in the given files and folders.
 func NewCluster(t testing.TB, crds ...string) *Cluster {
 	t.Helper()
-	c := startCluster(t, crds...)
+	return NewClusterWith(t, nil, crds...)
+}
+
+// NewClusterWith is NewCluster with more flags for the API server, by name.
+func NewClusterWith(t testing.TB, flags map[string]string, crds ...string) *Cluster {
+	t.Helper()
+	c := startCluster(t, flags, crds...)
 	t.Cleanup(c.stop)
 	return c
 }
 
-func startCluster(t testing.TB, crds ...string) *Cluster {
+func startCluster(t testing.TB, flags map[string]string, crds ...string) *Cluster {
 	t.Helper()
 	log.SetLogger(logr.Discard())
 	dir, err := os.MkdirTemp("", "attestgate-e2e")
@@ -72,6 +78,9 @@ func startCluster(t testing.TB, crds ...string) *Cluster {
 		Set("feature-gates", "ImageVolume=true").
 		Set("endpoint-reconciler-type", "none").
 		Set("shutdown-watch-termination-grace-period", "1s")
+	for name, value := range flags {
+		server.Configure().Set(name, value)
+	}
 	c.Config, err = c.env.Start()
 	Must(t, err)
 	c.Config.WarningHandler = rest.NoWarnings{}

@@ -33,6 +33,7 @@ func TestUnsafeOrMistypedValuesDoNotRender(t *testing.T) {
 		{policyChart, exclude("{namespaceSelector: {matchLabels: {}}}"), "matchLabels"},
 		{policyChart, exclude("{selector: {matchLabels: {any: tenant}}}"), "namespaces"},
 		{engineChart, "replicaCount: 3", "replicaCount"},
+		{engineChart, "clientNames: [kube-apiserver]", "need each other"},
 		{engineChart, "image: {digest: abc}", "digest"},
 	} {
 		_, err := helm(t, nil, c.values, "template", c.chart)

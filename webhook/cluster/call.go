@@ -22,6 +22,7 @@ import (
 	"github.com/attestgate/attestgate/cache"
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/verify/registry"
+	"github.com/attestgate/attestgate/webhook/internal/memory"
 )
 
 const (
@@ -131,7 +132,7 @@ func send(ctx context.Context, client *http.Client, method, target string, body 
 		return nil, cause(ctx, err)
 	}
 	defer response.Body.Close()
-	reply, err := io.ReadAll(io.LimitReader(response.Body, limit+1))
+	reply, err := io.ReadAll(io.LimitReader(memory.Counted(ctx, response.Body), limit+1))
 	switch {
 	case response.StatusCode/100 != 2:
 		return nil, statusError(response.StatusCode)

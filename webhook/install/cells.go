@@ -19,6 +19,8 @@ type service struct {
 	timeout    int32
 	fail       bool
 	conditions []admissionregistrationv1.MatchCondition
+	// live marks a webhook that does not tell its policies' label selectors apart, so that namespaces are read live.
+	live bool
 }
 
 // with returns the least service that satisfies both.
@@ -29,21 +31,19 @@ func (s service) with(other service) service {
 	case !slices.Equal(s.conditions, other.conditions):
 		s.conditions = nil // the engine still applies each policy's own
 	}
-	s.timeout, s.fail = max(s.timeout, other.timeout), s.fail || other.fail
+	s.timeout, s.fail, s.live = max(s.timeout, other.timeout), s.fail || other.fail, s.live || other.live
 	return s
 }
 
 func (s service) covers(other service) bool {
 	both := s.with(other)
-	return both.timeout == s.timeout && both.fail == s.fail && len(both.conditions) == len(s.conditions)
+	return both.timeout == s.timeout && both.fail == s.fail && both.live == s.live && len(both.conditions) == len(s.conditions)
 }
 
 // cell is a service in the namespaces that meet all of some requirements.
 type cell struct {
 	service
 	requirements []requirement
-	// tooWide marks a cell that does not tell its policies' selectors apart.
-	tooWide bool
 }
 
 // partition divides the namespaces that meet within into cells that do not
@@ -57,10 +57,11 @@ func partition(within []requirement, needs []cell) []cell {
 			next = append(next, c.split(need)...)
 		}
 		if cells = next; len(cells) > maxCells {
-			all := cell{requirements: within, tooWide: true}
+			all := cell{requirements: within}
 			for _, need := range needs {
 				all.service = all.with(need.service)
 			}
+			all.live = true
 			all.conditions = nil // one that gives an error would refuse requests that its policy does not select
 			return []cell{all}
 		}

@@ -42,9 +42,9 @@ type Certificates interface {
 // issued are certificates that the gate issues itself, and shares through a Secret.
 type issued struct {
 	keyring
-	client           client.Client
-	namespace, owner string
-	current          atomic.Pointer[tls.Certificate]
+	client  client.Client
+	options Options
+	current atomic.Pointer[tls.Certificate]
 
 	// data is the Secret's as last read, and publishedAt is since when it has been that and been published.
 	data        map[string][]byte
@@ -53,9 +53,8 @@ type issued struct {
 
 // Issue returns certificates for a host that renew themselves until ctx ends. Any
 // replica replaces missing or expired ones as it starts; the leader does the rest.
-// The Secret is deleted with the ClusterRole owner, if one is named.
-func Issue(ctx context.Context, live *cluster.Cluster, c client.Client, namespace, owner, host string, lifetime time.Duration) (Certificates, error) {
-	s := &issued{keyring: keyring{host: host, lifetime: lifetime}, client: c, namespace: namespace, owner: owner}
+func Issue(ctx context.Context, live *cluster.Cluster, c client.Client, options Options, host string, lifetime time.Duration) (Certificates, error) {
+	s := &issued{keyring: keyring{host: host, lifetime: lifetime}, client: c, options: options}
 	raced := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
 	err := retry.OnError(retry.DefaultRetry, raced, func() error {
 		return s.update(ctx, func(data map[string][]byte) (map[string][]byte, error) {
@@ -66,10 +65,10 @@ func Issue(ctx context.Context, live *cluster.Cluster, c client.Client, namespac
 		})
 	})
 	if err != nil {
-		return nil, fmt.Errorf("keep certificates in the Secret %s/%s: %w", namespace, secretName, err)
+		return nil, fmt.Errorf("keep certificates in the Secret %s/%s: %w", options.Namespace, secretName, err)
 	}
 	s.serve(s.data)
-	source := cluster.Source{Resource: corev1.SchemeGroupVersion.WithResource("secrets"), Namespace: namespace, Name: secretName}
+	source := cluster.Source{Resource: corev1.SchemeGroupVersion.WithResource("secrets"), Namespace: options.Namespace, Name: secretName}
 	watch := cluster.Watch(ctx, live, source, func(object *unstructured.Unstructured, _ struct{}) struct{} {
 		var secret corev1.Secret
 		if runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &secret) == nil {
@@ -110,12 +109,12 @@ func (s *issued) Renew(ctx context.Context, published []byte) ([]byte, time.Dura
 }
 
 func (s *issued) update(ctx context.Context, change func(map[string][]byte) (map[string][]byte, error)) error {
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: secretName}}
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.options.Namespace, Name: secretName}}
 	done, err := controllerutil.CreateOrUpdate(ctx, s.client, secret, func() (err error) {
 		if secret.Data, err = change(secret.Data); err != nil {
 			return err
 		}
-		return adopt(ctx, s.client, s.owner, secret)
+		return adopt(ctx, s.client, s.options.Owner, secret)
 	})
 	if err != nil {
 		return err

@@ -2,7 +2,6 @@ package install
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -36,7 +35,7 @@ func Remove(ctx context.Context, c client.Client) error {
 func (i *Installer) configure(ctx context.Context, snapshot *cluster.Snapshot, bundle []byte) (revision string, err error) {
 	hooks := map[webhook.Phase][]hook{}
 	for _, phase := range phases {
-		hooks[phase] = planner{Installer: i, phase: phase, match: i.Cluster.Kinds.Match, stamp: snapshot.Stamp}.plan(snapshot.Set)
+		hooks[phase] = planner{Options: i.Options, phase: phase, match: i.Cluster.Kinds.Match, stamp: snapshot.Stamp}.plan(snapshot.Set)
 	}
 	strict := cell{service: service{timeout: 10, fail: true}}
 	resources := []string{api.ClusterPolicies.Resource, api.Policies.Resource, api.PolicyExceptions.Resource}
@@ -47,7 +46,7 @@ func (i *Installer) configure(ctx context.Context, snapshot *cluster.Snapshot, b
 	if err != nil {
 		return "", err
 	}
-	revision = fingerprint(string(text))
+	revision = cluster.Fingerprint("%s", text)
 	for _, phase := range phases {
 		err := i.write(ctx, phase, i.webhooks(append(hooks[phase], probeHook(phase, revision)), bundle))
 		if apierrors.IsInvalid(err) {
@@ -67,14 +66,12 @@ func (i *Installer) configure(ctx context.Context, snapshot *cluster.Snapshot, b
 // In this order, a new image rule pins tags before it starts to demand digests.
 var phases = []webhook.Phase{webhook.Mutate, webhook.Validate}
 
-func fingerprint(text string) string { return fmt.Sprintf("%.5x", sha256.Sum256([]byte(text))) }
-
 // webhooks spells out every default, so that what is stored compares equal.
 func (i *Installer) webhooks(hooks []hook, bundle []byte) (webhooks []admissionregistrationv1.ValidatingWebhook) {
 	for _, h := range hooks {
 		address := admissionregistrationv1.WebhookClientConfig{CABundle: bundle}
-		if i.URL != "" {
-			address.URL = new(strings.TrimSuffix(i.URL, "/") + h.path)
+		if i.WebhookURL != "" {
+			address.URL = new(strings.TrimSuffix(i.WebhookURL, "/") + h.path)
 		} else {
 			address.Service = &admissionregistrationv1.ServiceReference{Namespace: i.Namespace, Name: i.Service, Path: &h.path, Port: new(int32(443))}
 		}

@@ -33,23 +33,29 @@ const (
 	planBurst, planInterval = 20, 500 * time.Millisecond
 )
 
+// Options says where the API server is to call the gate, and about what. docs/serve.md describes each under its flag.
+type Options struct {
+	// Namespace holds the gate's Secret, Lease and Service.
+	Namespace string
+	// The API server calls WebhookURL, or else port 443 of Service.
+	WebhookURL, Service string
+	// Owner, if set, names a ClusterRole that the webhook configurations and the Secret are deleted with.
+	Owner string
+	// ExcludedNamespaces are never judged. They must hold Namespace.
+	ExcludedNamespaces []string
+	// NamespaceSelector, if set, limits the namespaces whose objects are judged.
+	NamespaceSelector *metav1.LabelSelector
+	// AdmissionOnly writes no status, report or generated object.
+	AdmissionOnly bool
+}
+
 // Installer is the leader's part of the gate.
 type Installer struct {
+	Options
 	Client       client.Client
 	Cluster      *cluster.Cluster
 	Policies     *cluster.Policies
 	Certificates Certificates
-
-	// The API server calls URL, or else port 443 of Service in Namespace.
-	URL, Namespace, Service string
-	// Excluded are the namespaces whose requests are never sent. It must hold Namespace.
-	Excluded []string
-	// Selector, if set, limits the namespaces whose objects are sent.
-	Selector *metav1.LabelSelector
-	// Owner, if set, names a ClusterRole that the configurations are deleted with.
-	Owner string
-	// AdmissionOnly writes no status, and routes no generate or mutate-existing rule.
-	AdmissionOnly bool
 	// Check gives remarks on a policy, or says why it cannot do its work. It is asked at each resync.
 	Check func(context.Context, *policy.Policy) (remarks []string, err error)
 

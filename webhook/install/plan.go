@@ -21,7 +21,12 @@ import (
 	"github.com/attestgate/attestgate/webhook/cluster"
 )
 
-const defaultTimeout = 10 * time.Second
+const (
+	defaultTimeout = 10 * time.Second
+	// maxCopiedBytes of a policy's selector or conditions go into webhooks. With more, one
+	// policy could make the configurations too large to store, and so hold up all the others.
+	maxCopiedBytes = 4 << 10
+)
 
 // hook is a webhook of either phase, before it is given an address.
 type hook struct {
@@ -41,7 +46,7 @@ type target struct {
 
 // planner derives the webhooks of one phase from policies.
 type planner struct {
-	*Installer
+	Options
 	phase webhook.Phase
 	match func(policy.Route) []cluster.Resource
 	stamp string
@@ -124,8 +129,18 @@ func (p *planner) add(rule *policy.Rule, route policy.Route, resources []cluster
 		fail:       !audits && !rule.Policy.IgnoreErrors,
 		conditions: rule.Policy.MatchConditions,
 	}
+	if len(asked.conditions) > 0 && len(fmt.Sprint(asked.conditions)) > maxCopiedBytes {
+		asked.conditions = nil
+	}
 	selected := requirementsOf(route.NamespaceSelector)
 	selectorText := fmt.Sprint(selected)
+	if own := rule.Policy.Namespace; own != "" {
+		// A tenant's selectors must not shape the webhooks of other namespaces.
+		asked.live = slices.ContainsFunc(selected, isLabel)
+		selected = []requirement{{Key: corev1.LabelMetadataName, Operator: metav1.LabelSelectorOpIn, Values: []string{own}}}
+	} else if len(selectorText) > maxCopiedBytes && slices.ContainsFunc(selected, isLabel) {
+		asked.live, selected = true, nil
+	}
 	for _, r := range resources {
 		resource := schema.GroupResource{Group: r.Group, Resource: strings.TrimSuffix(r.Resource+"/"+r.SubResource, "/")}
 		if rule.Policy.Namespace != "" && !r.Namespaced {
@@ -157,7 +172,7 @@ func (p *planner) merge(t target, key string, need cell) {
 		p.needs[t] = map[string]cell{}
 	}
 	if r := need.requirements; len(r) == 1 && r[0].Key == corev1.LabelMetadataName && r[0].Operator == metav1.LabelSelectorOpIn {
-		key = fmt.Sprint("names ", !need.fail)
+		key = fmt.Sprint("names ", !need.fail, need.live)
 		names := r[0]
 		names.Values = nil
 		if earlier := p.needs[t][key].requirements; earlier != nil {
@@ -183,9 +198,9 @@ func (p *planner) hooks() (hooks []hook) {
 		for _, key := range slices.Sorted(maps.Keys(byKey)) {
 			needs = append(needs, byKey[key])
 		}
-		within := []requirement{{Key: corev1.LabelMetadataName, Operator: metav1.LabelSelectorOpNotIn, Values: p.Excluded}}
+		within := []requirement{{Key: corev1.LabelMetadataName, Operator: metav1.LabelSelectorOpNotIn, Values: p.ExcludedNamespaces}}
 		if t.namespaced {
-			within = append(within, requirementsOf(p.Selector)...)
+			within = append(within, requirementsOf(p.NamespaceSelector)...)
 		}
 		same := fmt.Sprint(within, needs)
 		if _, ok := partitions[same]; !ok {
@@ -199,10 +214,10 @@ func (p *planner) hooks() (hooks []hook) {
 	for _, key := range slices.Sorted(maps.Keys(cells)) {
 		c, selector := cells[key], webhook.UnknownSelector
 		labels := slices.DeleteFunc(slices.Clone(c.requirements), func(r requirement) bool { return !isLabel(r) })
-		if parsed, err := metav1.LabelSelectorAsSelector(&metav1.LabelSelector{MatchExpressions: labels}); err == nil && !c.tooWide {
+		if parsed, err := metav1.LabelSelectorAsSelector(&metav1.LabelSelector{MatchExpressions: labels}); err == nil && !c.live {
 			selector = parsed.String()
 		}
-		hooks = append(hooks, hook{cell: c, name: string(p.phase) + "-" + fingerprint(key), path: webhook.Path(p.phase, selector, p.stamp), rules: rulesFor(targets[key])})
+		hooks = append(hooks, hook{cell: c, name: string(p.phase) + "-" + cluster.Fingerprint("%s", key)[:10], path: webhook.Path(p.phase, selector, p.stamp), rules: rulesFor(targets[key])})
 	}
 	return hooks
 }

@@ -113,7 +113,7 @@ func describe(t *testing.T, phase webhook.Phase, specs ...string) (lines []strin
 		}
 		return matched
 	}
-	for _, h := range (planner{phase: phase, match: match, Installer: &Installer{Excluded: []string{"kube-system"}}}).plan(policy.NewSet(policies, nil)) {
+	for _, h := range (planner{phase: phase, match: match, Options: Options{ExcludedNamespaces: []string{"kube-system"}}}).plan(policy.NewSet(policies, nil)) {
 		selector := metav1.FormatLabelSelector(&metav1.LabelSelector{MatchExpressions: h.requirements[1:]})
 		for _, rule := range h.rules {
 			if rule.APIVersions[0] != "*" {
@@ -136,9 +136,10 @@ func TestWebhooksAskForNoMoreThanPoliciesNeed(t *testing.T) {
 		labelled  = ", namespaceSelector: {matchExpressions: [{key: app, operator: Exists}]}"
 		condition = "webhookConfiguration: {matchConditions: [{name: c, expression: 'true'}]},"
 	)
-	var manySelectors, manyNames []string
+	var manySelectors, manyNames, tenants []string
 	for n := range 200 {
 		manySelectors = append(manySelectors, condition+fmt.Sprintf("|%s, namespaceSelector: {matchLabels: {k%d: v}}|%s", pods, n%8, enforce))
+		tenants = append(tenants, fmt.Sprintf("|%s, namespaceSelector: {matchLabels: {k%d: v}}|%s|", pods, n%8, enforce))
 		manyNames = append(manyNames, fmt.Sprintf("|%s, namespaces: [n%d]|%s", pods, n%3, enforce))
 	}
 	for name, c := range map[string]struct {
@@ -163,6 +164,14 @@ func TestWebhooksAskForNoMoreThanPoliciesNeed(t *testing.T) {
 			[]string{"[pods] [CREATE] kubernetes.io/metadata.name in (n0,n1,n2) fail=true 10s conditions=0 live=false"}},
 		"too many selectors widen it":               {webhook.Validate, manySelectors, []string{"[pods] [CREATE] <none> fail=true 10s conditions=0 live=true"}},
 		"a Policy reaches nothing at cluster scope": {webhook.Validate, []string{condition + "|kinds: [Namespace]|" + enforce + "|"}, nil},
+		"a Policy's selectors stay in its namespace": {webhook.Validate, append(tenants, "|"+pods+labelled+"|"+enforce), []string{
+			"[pods] [CREATE] app,kubernetes.io/metadata.name in (default) fail=true 10s conditions=0 live=true",
+			"[pods] [CREATE] app,kubernetes.io/metadata.name notin (default) fail=true 10s conditions=0 live=false",
+			"[pods] [CREATE] !app,kubernetes.io/metadata.name in (default) fail=true 10s conditions=0 live=true",
+		}},
+		"what is too large is not copied": {webhook.Validate, []string{strings.Replace(condition, "true", strings.Repeat(" ", 5000)+"true", 1) + "|" + pods +
+			", namespaceSelector: {matchExpressions: [{key: a, operator: In, values: [" + strings.Repeat("value,", 1000) + "]}]}|" + enforce},
+			[]string{"[pods] [CREATE] <none> fail=true 10s conditions=0 live=true"}},
 		"the only version needs no webhook of its own": {webhook.Validate, []string{"|" + pods + "|" + enforce, "|kinds: [v1/Pod], operations: [CREATE]|" + enforce},
 			[]string{"[pods] [CREATE] <none> fail=true 10s conditions=0 live=false"}},
 		"a version that one policy names changes nothing for another": {webhook.Validate, []string{
@@ -172,7 +181,7 @@ func TestWebhooksAskForNoMoreThanPoliciesNeed(t *testing.T) {
 			"[scalers v2] [CREATE] <none> fail=true 10s conditions=0 live=false", "[scalers] [CREATE] <none> fail=true 10s conditions=0 live=false",
 		}},
 	} {
-		if got := describe(t, c.phase, c.specs...); !slices.Equal(got, c.want) {
+		if got := describe(t, c.phase, c.specs...); !slices.Equal(got, slices.Sorted(slices.Values(c.want))) {
 			t.Errorf("%s:\n got %q\nwant %q", name, got, c.want)
 		}
 	}

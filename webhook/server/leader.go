@@ -70,9 +70,7 @@ func (g *gate) lead(ctx, term context.Context) error {
 	defer context.AfterFunc(ctx, cancel)()
 
 	installer := &install.Installer{
-		Client: g.manager.GetClient(), Cluster: g.cluster, Policies: g.policies, Certificates: g.certificates,
-		URL: g.WebhookURL, Namespace: g.Namespace, Service: g.Service, Excluded: g.ExcludedNamespaces, Owner: g.Owner,
-		Selector: g.NamespaceSelector, AdmissionOnly: g.AdmissionOnly,
+		Options: g.Options.Options, Client: g.manager.GetClient(), Cluster: g.cluster, Policies: g.policies, Certificates: g.certificates,
 		Check: func(ctx context.Context, p *policy.Policy) ([]string, error) { return g.background.check(ctx, p, nil) },
 	}
 	group, working := errgroup.WithContext(term)

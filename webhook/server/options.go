@@ -1,6 +1,7 @@
 package server
 
 import (
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/url"
@@ -8,11 +9,11 @@ import (
 	"strings"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 
 	"github.com/attestgate/attestgate/verify"
+	"github.com/attestgate/attestgate/webhook/install"
 )
 
 // minCertificateLifetime leaves each step of a rotation a moment to spread.
@@ -20,29 +21,22 @@ const minCertificateLifetime = 5 * time.Second
 
 // Options configures [Run]. docs/serve.md describes each under its flag.
 type Options struct {
+	install.Options
 	Config     *rest.Config
 	Verify     verify.Options
 	Background BackgroundOptions
 
-	// Namespace holds the gate's Secret, Lease and Service.
-	Namespace string
-	// The API server calls WebhookURL, or else port 443 of Service.
-	WebhookURL, Service string
-	// Owner names a ClusterRole that the webhook configurations and the Secret are deleted with.
-	Owner string
 	// CertificateDir holds mounted certificates. Without it the gate issues its own, which live CertificateLifetime.
 	CertificateDir      string
 	CertificateLifetime time.Duration
 
-	// ExcludedNamespaces, and Namespace, are never judged.
-	ExcludedNamespaces []string
-	// NamespaceSelector, if set, limits the namespaces whose objects are judged.
-	NamespaceSelector *metav1.LabelSelector
+	// With ClientCAs, a caller needs a certificate from one of them, whose common name is among ClientNames.
+	ClientCAs   *x509.CertPool
+	ClientNames []string
+
 	// ExceptionNamespaces are where PolicyExceptions count; "*" means all.
 	ExceptionNamespaces []string
-	// AdmissionOnly writes no status, report or generated object.
-	AdmissionOnly bool
-	PinPodsOnly   bool
+	PinPodsOnly         bool
 	// PullSecrets names Secrets in Namespace that every ClusterPolicy signs in to registries with.
 	PullSecrets []string
 
@@ -65,6 +59,10 @@ func (o *Options) complete() (host string, err error) {
 	}
 	if o.CertificateLifetime < minCertificateLifetime {
 		return "", fmt.Errorf("--certificate-lifetime must be at least %v", minCertificateLifetime)
+	}
+	if (o.ClientCAs == nil) != (len(o.ClientNames) == 0) {
+		// A cluster's CA also vouches for every node, and often for people.
+		return "", errors.New("--client-ca and --client-name need each other")
 	}
 	if o.OTLPEndpoint != "" && !strings.HasPrefix(o.OTLPEndpoint, "http://") && !strings.HasPrefix(o.OTLPEndpoint, "https://") {
 		return "", errors.New("--otlp-endpoint must be http://HOST:PORT or https://HOST:PORT")

@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
@@ -35,6 +36,8 @@ const (
 	settleTime = 10 * time.Second
 	// drainTime lets the slowest admission finish.
 	drainTime = 20 * time.Second
+	// maxHeaderBytes holds the longest path of a webhook.
+	maxHeaderBytes = 128 << 10
 )
 
 // gate is the parts of a running replica.
@@ -55,6 +58,7 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
+	debug.SetMemoryLimit(heapLimit(os.DirFS("/sys/fs/cgroup"), debug.SetMemoryLimit(-1)))
 	listener, err := net.Listen("tcp", options.Listen)
 	if err != nil {
 		return fmt.Errorf("--listen: %w", err)
@@ -128,7 +132,7 @@ func (g *gate) load(ctx context.Context, host string) (err error) {
 	if g.CertificateDir != "" {
 		g.certificates, err = install.Mount(ctx, g.CertificateDir)
 	} else {
-		g.certificates, err = install.Issue(ctx, g.cluster, g.manager.GetClient(), g.Namespace, g.Owner, host, g.CertificateLifetime)
+		g.certificates, err = install.Issue(ctx, g.cluster, g.manager.GetClient(), g.Options.Options, host, g.CertificateLifetime)
 	}
 	g.cluster.Follow(ctx)
 	loading.Wait()
@@ -149,11 +153,16 @@ func (g *gate) addWebhookServer(ctx context.Context, listener net.Listener) erro
 		return err
 	}
 	mux := g.healthMux()
-	mux.Handle("POST /", admissions)
-	mux.Handle("POST "+webhook.CheckPath, webhook.Checker(g.checkPolicy))
-	mux.HandleFunc("POST "+webhook.ProbePath, webhook.Probe)
+	mux.Handle("POST /", g.fromAPIServer(admissions))
+	mux.Handle("POST "+webhook.CheckPath, g.fromAPIServer(webhook.Checker(g.checkPolicy)))
+	mux.Handle("POST "+webhook.ProbePath, g.fromAPIServer(http.HandlerFunc(webhook.Probe)))
 	// Over HTTP/2, large reviews that wait their turn would use up the window that all requests share.
 	config := &tls.Config{GetCertificate: g.certificates.GetCertificate, MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"}}
+	if config.ClientCAs = g.ClientCAs; g.ClientCAs != nil {
+		config.ClientAuth = tls.VerifyClientCertIfGiven // a kubelet's health probe has none
+	} else {
+		slog.Warn("anyone who can reach the webhook can call it: set --client-ca, or let only the API servers reach it")
+	}
 	return g.addServer("webhook", tls.NewListener(listener, config), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if g.draining.Load() {
 			// Closing an idle connection instead could race with the next request on it.
@@ -165,7 +174,7 @@ func (g *gate) addWebhookServer(ctx context.Context, listener net.Listener) erro
 
 func (g *gate) addServer(name string, listener net.Listener, handler http.Handler) error {
 	return g.manager.Add(&manager.Server{Name: name, Listener: listener, ShutdownTimeout: new(drainTime), Server: &http.Server{
-		Handler: handler, ReadTimeout: 32 * time.Second, WriteTimeout: time.Minute,
+		Handler: handler, ReadTimeout: 32 * time.Second, WriteTimeout: time.Minute, MaxHeaderBytes: maxHeaderBytes,
 		// Longer than the API server's 90 s, so that it is the one to close.
 		IdleTimeout: 2 * time.Minute,
 		ErrorLog:    slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug),

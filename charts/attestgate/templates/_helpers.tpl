@@ -23,7 +23,7 @@ metadata:
 
 {{/* The trust files that are set, each under the name of its flag. */}}
 {{- define "trust" -}}
-{{- range $flag, $text := dict "registry-cacert" .Values.registry.caBundle "trusted-root" .Values.trust.root "tuf-root" .Values.trust.tufRoot }}
+{{- range $flag, $text := dict "registry-cacert" .Values.registry.caBundle "trusted-root" .Values.trust.root "tuf-root" .Values.trust.tufRoot "client-ca" .Values.clientCA }}
 {{- if $text }}
 {{ $flag }}: {{ toJson $text }}
 {{- end }}

@@ -1,4 +1,7 @@
 {{- $trust := include "trust" . | fromYaml }}
+{{- if ne (empty .Values.clientCA) (empty .Values.clientNames) }}
+{{- fail "clientCA and clientNames need each other" }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "metadata" (list . "attestgate") }}
@@ -71,6 +74,7 @@ spec:
               "allow-network" (join "," .Values.registry.allowNetworks)
               "tuf-mirror" .Values.trust.tufMirror
               "certificate-dir" (ternary "/etc/attestgate/tls" "" .Values.certManager.enabled)
+              "client-name" (join "," .Values.clientNames)
               "otlp-endpoint" .Values.otlpEndpoint
               "pprof-listen" (ternary "127.0.0.1:6060" "" .Values.pprof) }}
             {{- range $flag, $value := $optional }}
@@ -89,7 +93,7 @@ spec:
             {{- end }}
           env:
             {{- if dig "limits" "memory" "" .Values.resources }}
-            # Near the limit, the gate collects garbage instead of being killed.
+            # Near the limit, the gate collects garbage instead of being killed. It lowers this by a tenth.
             - name: GOMEMLIMIT
               valueFrom:
                 resourceFieldRef: {resource: limits.memory, divisor: "1"}

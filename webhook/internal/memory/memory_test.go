@@ -1,0 +1,64 @@
+package memory
+
+import (
+	"context"
+	"errors"
+	"io"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/attestgate/attestgate/policy"
+)
+
+func TestNoShapeOfJSONTakesMuchMoreThanItsWeight(t *testing.T) {
+	live := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	nested := strings.Repeat(`{"":`, 50) + "0" + strings.Repeat("}", 50)
+	for _, item := range []string{`1`, `{}`, `{ }`, `[]`, `[[1]]`, `"ab"`, `{"a":1}`, nested, `{"a":1,"b":1,"c":1,"d":1,"e":1,"f":1,"g":1,"h":1,"i":1}`} {
+		text := []byte(`{"a":[` + strings.Repeat(item+",", 200_000/len(item)) + `0]}`)
+		before := live()
+		object, err := policy.Decode(text)
+		if took := live() - before; err != nil || took > Weigh(text)*11/10 {
+			t.Errorf("%.20s: took %d bytes and weighs %d: %v", item, took, Weigh(text), err)
+		}
+		runtime.KeepAlive(object)
+	}
+}
+
+func TestG23_RequestsShareOneBudget(t *testing.T) {
+	gone, cancel := context.WithCancel(t.Context())
+	cancel()
+	var first, second, usual, third Claim
+	ctx, err := first.Take(t.Context(), budget()-1<<20)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := usual.Take(gone, ordinary); err != nil {
+		t.Errorf("a usual request had to wait: %v", err)
+	}
+	waiting, cancel := context.WithTimeout(t.Context(), maxReplyWait/50)
+	defer cancel()
+	if _, err := second.Take(waiting, 2<<20); !errors.Is(err, ErrBusy) {
+		t.Errorf("a second large request got %v", err)
+	}
+	read := func(size int) error {
+		_, err := io.ReadAll(Counted(ctx, strings.NewReader(strings.Repeat("x", size))))
+		return err
+	}
+	if err := errors.Join(read(300<<10), read(300<<10)); err != nil {
+		t.Errorf("replies that fit one after another: %v", err)
+	}
+	if err := read(400 << 10); err == nil {
+		t.Error("a reply was read past the budget")
+	}
+	first.Release()
+	defer third.Release()
+	if _, err := third.Take(t.Context(), budget()); err != nil {
+		t.Error(err)
+	}
+}
