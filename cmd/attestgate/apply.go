@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/attestgate/attestgate/policy"
+	"github.com/attestgate/attestgate/policy/api/wgpolicy"
 	"github.com/attestgate/attestgate/policy/offline"
 	"github.com/attestgate/attestgate/webhook/cluster"
 )
@@ -31,6 +32,12 @@ type applyCommand struct {
 	report, table, pipe, makeExceptions, auditWarn, warnNoPass bool
 	warnExitCode                                               int
 	exceptionTTL                                               time.Duration
+
+	run      offline.Run
+	outcomes []offline.Outcome
+	summary  wgpolicy.Summary
+	// unjudged are the exceptions among the resources, which the output must not lose.
+	unjudged []*offline.Document
 }
 
 // applyAliases maps Kyverno's second names for a flag to the first.
@@ -56,7 +63,7 @@ The exit code is 1 if a rule fails or gives an error.`,
   # Preview what a policy would flag before installing it
   attestgate apply new-policy.yaml --cluster --table`,
 		Args: cobra.MinimumNArgs(1),
-		RunE: a.run,
+		RunE: a.apply,
 	}
 	a.register(cmd, "", "yaml", "json", "sarif")
 	flags := cmd.Flags()
@@ -102,7 +109,7 @@ The exit code is 1 if a rule fails or gives an error.`,
 	return cmd
 }
 
-func (a *applyCommand) run(cmd *cobra.Command, policies []string) error {
+func (a *applyCommand) apply(cmd *cobra.Command, policies []string) error {
 	ctx := cluster.AllowRecent(cmd.Context())
 	now, err := a.start()
 	if err := cmp.Or(err, a.checkPaths(policies)); err != nil {
@@ -112,13 +119,12 @@ func (a *applyCommand) run(cmd *cobra.Command, policies []string) error {
 	if err != nil {
 		return err
 	}
-	run := offline.Run{Policies: bundle.Policies}
-	if run.Engine, err = a.engine(now, nil); err != nil {
+	if a.run.Engine, err = a.engine(now, nil); err != nil {
 		return err
 	}
-	resources, err := a.loadFiles(ctx, &run, bundle.Others)
+	resources, err := a.loadFiles(ctx, bundle)
 	if err == nil && a.cluster {
-		resources, err = a.loadCluster(ctx, &run)
+		resources, err = a.loadCluster(ctx)
 	}
 	switch {
 	case err != nil:
@@ -133,20 +139,19 @@ func (a *applyCommand) run(cmd *cobra.Command, policies []string) error {
 		return exit
 	}
 
-	for _, warning := range append(bundle.Warnings, misspeltKinds(run.Policies, resources)...) {
+	for _, warning := range append(bundle.Warnings, misspeltKinds(bundle.Policies, resources)...) {
 		fmt.Fprintln(cmd.ErrOrStderr(), "Warning:", printable(warning))
 	}
 	var end func()
-	run.Done, end = newProgress(cmd.ErrOrStderr(), len(resources), "resources")
-	outcomes, err := run.Evaluate(ctx, resources)
+	a.run.Done, end = newProgress(cmd.ErrOrStderr(), len(resources), "resources")
+	a.outcomes, err = a.run.Evaluate(ctx, resources)
 	if end(); err != nil {
 		return err
 	}
-	applied := a.tally(run, outcomes, now())
-	if err := a.write(cmd, applied); err != nil {
+	a.tally()
+	switch total, err := a.summary, a.write(cmd, now()); {
+	case err != nil:
 		return err
-	}
-	switch total := applied.summary; {
 	case total.Fail+total.Error > 0:
 		return &exitError{code: 1}
 	case a.warnExitCode != 0 && (total.Warn > 0 || a.warnNoPass && total.Pass == 0):
@@ -193,31 +198,30 @@ func (a *applyCommand) loadPolicies(ctx context.Context, paths []string) (*offli
 	if err != nil {
 		return nil, err
 	}
-	return offline.LoadPolicies(ctx, paths...)
+	return offline.LoadPoliciesIn(ctx, a.namespace, paths...)
 }
 
-// loadFiles fills in the run's exceptions and its cluster of files, and returns the resources.
-func (a *applyCommand) loadFiles(ctx context.Context, run *offline.Run, besidePolicies []*offline.Document) (resources []*offline.Document, err error) {
+// loadFiles fills in the run's policies, exceptions and cluster of files, and returns the resources.
+func (a *applyCommand) loadFiles(ctx context.Context, bundle *offline.Bundle) (resources []*offline.Document, err error) {
 	if !a.cluster {
-		if resources, err = offline.ReadObjects(ctx, a.resources...); err != nil {
-			return nil, err
-		}
+		resources, err = offline.ReadObjects(ctx, a.resources...)
 	}
 	exceptions, exceptionsErr := offline.ReadObjects(ctx, a.exceptions...)
-	lookups, lookupsErr := offline.ReadContext(ctx, slices.Concat(a.parameters, a.targets, given(a.contextFile, a.crdPath))...)
+	lookups, lookupsErr := offline.ReadContext(ctx, slices.Concat(a.parameters, a.targets, nonEmpty(a.contextFile, a.crdPath))...)
+	if err := errors.Join(err, exceptionsErr, lookupsErr); err != nil {
+		return nil, err
+	} else if len(a.exceptions) > 0 && !slices.ContainsFunc(exceptions, offline.IsException) {
+		return nil, fmt.Errorf("no PolicyException found in %s", offline.Shown(a.exceptions...))
+	}
 	if a.exceptionsInPolicies {
-		exceptions = append(exceptions, besidePolicies...)
+		exceptions = append(exceptions, bundle.Others...)
 	}
 	if a.exceptionsInResources {
-		exceptions = append(exceptions, resources...)
-		resources = slices.DeleteFunc(resources, offline.IsException)
+		a.unjudged = slices.DeleteFunc(slices.Clone(resources), func(d *offline.Document) bool { return !offline.IsException(d) })
+		exceptions, resources = append(exceptions, a.unjudged...), slices.DeleteFunc(resources, offline.IsException)
 	}
-	run.Exceptions, err = offline.CompileExceptions(exceptions)
-	if len(a.exceptions) > 0 && len(run.Exceptions) == 0 && exceptionsErr == nil {
-		err = cmp.Or(err, fmt.Errorf("no PolicyException found in %s", offline.Shown(a.exceptions...)))
-	}
-	files := offline.NewCluster(besidePolicies, resources, lookups)
-	files.Namespace, files.Values.Overrides = a.namespace, map[string]any{}
+	files := offline.NewCluster(bundle.Others, resources, lookups)
+	files.Namespace, files.Service, files.Values.Overrides = a.namespace, cluster.NewServices(nil).Call, map[string]any{}
 	for _, variable := range a.variables {
 		name, value, ok := strings.Cut(variable, "=")
 		if !ok {
@@ -225,12 +229,12 @@ func (a *applyCommand) loadFiles(ctx context.Context, run *offline.Run, besidePo
 		}
 		files.Values.Overrides[strings.TrimSpace(name)] = value
 	}
-	files.Service, run.Cluster = cluster.NewServices(nil).Call, files
-	return resources, errors.Join(exceptionsErr, lookupsErr, err,
-		offline.ReadInto(ctx, &files.Values, given(a.valuesFile)...), offline.ReadInto(ctx, &files.User, given(a.userInfo)...))
+	a.run.Cluster, a.run.Policies = files, bundle.Policies
+	a.run.Exceptions, err = offline.CompileExceptions(exceptions)
+	return resources, errors.Join(err,
+		offline.ReadInto(ctx, &files.Values, nonEmpty(a.valuesFile)...), offline.ReadInto(ctx, &files.User, nonEmpty(a.userInfo)...))
 }
 
-// given leaves out the flags that are not set.
-func given(paths ...string) []string {
-	return slices.DeleteFunc(paths, func(path string) bool { return path == "" })
+func nonEmpty(texts ...string) []string {
+	return slices.DeleteFunc(texts, func(text string) bool { return text == "" })
 }

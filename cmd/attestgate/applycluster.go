@@ -16,7 +16,7 @@ import (
 )
 
 // loadCluster points the run at a live cluster, and returns the objects that its policies could select.
-func (a *applyCommand) loadCluster(ctx context.Context, run *offline.Run) (resources []*offline.Document, err error) {
+func (a *applyCommand) loadCluster(ctx context.Context) (resources []*offline.Document, err error) {
 	config, err := loadKubeContext(a.kubeconfig, a.kubeContext)
 	if err != nil {
 		return nil, err
@@ -26,8 +26,8 @@ func (a *applyCommand) loadCluster(ctx context.Context, run *offline.Run) (resou
 	if err != nil {
 		return nil, err
 	}
-	run.Cluster.Live = live
-	for _, kind := range routedKinds(live.Kinds, run.Policies) {
+	a.run.Cluster.Live = live
+	for _, kind := range routedKinds(live.Kinds, a.run.Policies) {
 		if !kind.Namespaced && a.namespace != "" {
 			continue
 		}

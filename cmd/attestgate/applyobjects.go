@@ -1,16 +1,16 @@
 package main
 
 import (
+	"bytes"
+	"cmp"
 	"fmt"
 	"io"
-	"maps"
 	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/policy/offline"
@@ -27,8 +27,8 @@ type product struct {
 }
 
 // products returns each resource as patched, followed by the targets and generated objects that it triggers.
-func (all *applied) products() (products []product) {
-	for _, outcome := range all.outcomes {
+func (a *applyCommand) products() (products []product) {
+	for _, outcome := range a.outcomes {
 		var patchers []string
 		var triggered []product
 		for _, r := range outcome.Results {
@@ -40,11 +40,11 @@ func (all *applied) products() (products []product) {
 				patchers = append(patchers, by.Key())
 			}
 			for _, target := range r.Details.Targets {
-				triggered = append(triggered, product{target.Patched, all.run.Cluster.Source(target.Original), offline.Reference(target.Original).Name + "-mutated",
+				triggered = append(triggered, product{target.Patched, a.run.Cluster.Source(target.Original), offline.Reference(target.Original).Name + "-mutated",
 					fmt.Sprintf("policy %s patched the target %s:", by.Key(), offline.Describe(target.Original))})
 			}
 			for _, generated := range r.Details.Generated {
-				triggered = append(triggered, product{generated.Object, all.run.Cluster.Source(generated.Source), by.Name + "-generated",
+				triggered = append(triggered, product{generated.Object, a.run.Cluster.Source(generated.Source), by.Name + "-generated",
 					fmt.Sprintf("policy %s generated %s:", by.Key(), offline.Describe(generated.Object))})
 			}
 		}
@@ -54,51 +54,49 @@ func (all *applied) products() (products []product) {
 		}
 		products = append(append(products, own), triggered...)
 	}
+	for _, d := range a.unjudged {
+		products = append(products, product{d.Object, d, offline.Reference(d.Object).Name + "-mutated", ""})
+	}
 	return products
 }
 
 // printObjects prints what changed under headings, or every object as bare YAML.
-func (all *applied) printObjects(w io.Writer, bare bool) error {
-	for _, p := range all.products() {
+func (a *applyCommand) printObjects(w io.Writer, bare bool) error {
+	for _, p := range a.products() {
 		if !bare && p.heading == "" {
 			continue
-		}
-		if !bare {
+		} else if !bare {
 			p.object = offline.Redacted(p.object)
 			fmt.Fprintln(w, printable(p.heading))
 		}
 		text, err := p.source.Marshal(p.object)
+		if err == nil {
+			_, err = fmt.Fprintf(w, "%s---\n", text)
+		}
 		if err != nil {
 			return err
 		}
-		fmt.Fprintf(w, "%s---\n", text)
 	}
 	return nil
 }
 
 // saveObjects writes every object to one YAML file, or to files in a folder.
-func (all *applied) saveObjects(path string) error {
-	files := map[string][]byte{}
-	for _, p := range all.products() {
+func (a *applyCommand) saveObjects() error {
+	files := map[string][][]byte{}
+	for _, p := range a.products() {
 		text, err := p.source.Marshal(p.object)
 		if err != nil {
 			return err
 		}
-		file := path
-		if extension := strings.ToLower(filepath.Ext(path)); extension != ".yaml" && extension != ".yml" {
-			file = filepath.Join(path, url.PathEscape(p.file)+".yaml")
+		file := a.output
+		if extension := strings.ToLower(filepath.Ext(file)); extension != ".yaml" && extension != ".yml" {
+			file = filepath.Join(file, url.PathEscape(p.file)+".yaml")
 		}
-		if files[file] != nil {
-			files[file] = append(files[file], "---\n"...)
-		}
-		files[file] = append(files[file], text...)
+		files[file] = append(files[file], text)
 	}
-	for _, file := range slices.Sorted(maps.Keys(files)) {
-		if err := os.MkdirAll(filepath.Dir(file), 0o755); err != nil {
-			return err
-		}
+	for file, texts := range files {
 		// The objects may be Secrets.
-		if err := os.WriteFile(file, files[file], 0o600); err != nil {
+		if err := cmp.Or(os.MkdirAll(filepath.Dir(file), 0o755), os.WriteFile(file, bytes.Join(texts, []byte("---\n")), 0o600)); err != nil {
 			return err
 		}
 	}
@@ -108,9 +106,9 @@ func (all *applied) saveObjects(path string) error {
 var notInName = regexp.MustCompile(`[^a-z0-9]+`)
 
 // writeExceptions prints a PolicyException for each failure, which covers that rule and object alone.
-func (all *applied) writeExceptions(w io.Writer, ttl time.Duration) error {
+func (a *applyCommand) writeExceptions(w io.Writer) error {
 	type object = policy.Object
-	for _, outcome := range all.outcomes {
+	for _, outcome := range a.outcomes {
 		ref := offline.Reference(outcome.Object)
 		selected := object{"kinds": []string{ref.Kind}, "names": []string{ref.Name}}
 		if ref.Namespace != "" {
@@ -122,8 +120,8 @@ func (all *applied) writeExceptions(w io.Writer, ttl time.Duration) error {
 			}
 			name := strings.Join([]string{r.Rule.Policy.Name, r.Rule.Name, offline.Describe(outcome.Object)}, "-")
 			metadata := object{"name": strings.Trim(notInName.ReplaceAllString(strings.ToLower(name), "-"), "-")}
-			if ttl > 0 {
-				metadata["labels"] = object{"cleanup.kyverno.io/ttl": ttl.String()}
+			if a.exceptionTTL > 0 {
+				metadata["labels"] = object{"cleanup.kyverno.io/ttl": a.exceptionTTL.String()}
 			}
 			fmt.Fprintln(w, "---")
 			err := writeData(w, "yaml", object{"apiVersion": "kyverno.io/v2", "kind": "PolicyException", "metadata": metadata, "spec": object{

@@ -12,11 +12,11 @@ import (
 )
 
 // sarif returns the failures and errors as a SARIF 2.1.0 log.
-func (all *applied) sarif() any {
+func (a *applyCommand) sarif() any {
 	type object = map[string]any
 	rules, results, declared := []object{}, []object{}, map[string]bool{}
-	for i, found := range offline.FindAll(all.outcomes) {
-		outcome := all.outcomes[i]
+	for i, found := range offline.FindAll(a.outcomes) {
+		outcome := a.outcomes[i]
 		for _, f := range found {
 			p := f.Rule.Policy
 			id := strings.TrimSuffix(p.Key()+"/"+f.Rule.Origin, "/")
@@ -27,7 +27,7 @@ func (all *applied) sarif() any {
 					"fullDescription": object{"text": cmp.Or(p.Annotations["policies.kyverno.io/description"], title)}})
 			}
 			level := "error"
-			if all.outcome(f.Result) == wgpolicy.Warn {
+			if a.verdict(f.Result) == wgpolicy.Warn {
 				level = "warning"
 			}
 			for _, place := range f.Places {

@@ -59,6 +59,16 @@ func (f *offlineFlags) start() (func() time.Time, error) {
 	return func() time.Time { return now }, nil
 }
 
+// columns leaves out a table's last column, which has the messages, unless they are asked for.
+func (f *offlineFlags) columns(rows [][]string) [][]string {
+	for i, row := range rows {
+		if !f.detailed {
+			rows[i] = row[:len(row)-1]
+		}
+	}
+	return rows
+}
+
 // engine returns one that reads images from the layouts if there are any, and else from their registries.
 func (f *offlineFlags) engine(now func() time.Time, layouts map[string]string) (policy.Engine, error) {
 	opts, err := f.options()

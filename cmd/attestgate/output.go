@@ -75,13 +75,13 @@ func (p palette) outcome(result, text string) string {
 	return "\x1b[" + colour + "m" + text + "\x1b[0m"
 }
 
-// writeTable aligns rows under their heading, and colours the column RESULT.
-func writeTable(w io.Writer, colours palette, heading []string, rows [][]string) {
+// writeTable aligns rows, of which the first is the heading, and colours the column RESULT.
+func writeTable(w io.Writer, colours palette, rows [][]string) {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	for _, row := range append([][]string{heading}, rows...) {
+	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			if cells[i] = printable(cell); heading[i] == "RESULT" {
+			if cells[i] = printable(cell); rows[0][i] == "RESULT" {
 				cells[i] = colours.outcome(cell, cell)
 			}
 		}

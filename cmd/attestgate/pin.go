@@ -76,6 +76,9 @@ func (c *pinCommand) run(cmd *cobra.Command, paths []string) error {
 	if err != nil {
 		return err
 	}
+	for _, warning := range misspeltKinds(gate.policies.Policies(), documents) {
+		fmt.Fprintln(log, "Warning:", printable(warning))
+	}
 	var workers errgroup.Group
 	workers.SetLimit(defaultImageWorkers)
 	for _, file := range files {
@@ -134,6 +137,8 @@ func (c *pinCommand) report(out, log io.Writer, files []*manifestFile) error {
 func readManifests(ctx context.Context, paths []string) (files []*manifestFile, documents []*offline.Document, err error) {
 	if slices.ContainsFunc(paths, offline.IsURL) {
 		return nil, nil, errors.New("a URL cannot be rewritten; pipe it to pin - instead")
+	} else if slices.Contains(paths, "-") && slices.Contains(paths[slices.Index(paths, "-")+1:], "-") {
+		return nil, nil, errors.New("only one path can be - (standard input)")
 	}
 	all, err := offline.ReadFiles(ctx, paths...)
 	seen := map[string]bool{}

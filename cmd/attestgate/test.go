@@ -5,7 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
+	"io"
 
 	"github.com/spf13/cobra"
 
@@ -74,24 +74,35 @@ func (t *testCommand) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 
-	out := bufio.NewWriter(cmd.OutOrStdout())
-	if t.format == "" {
-		t.writeText(out, reports, newPalette(cmd.OutOrStdout(), t.plain))
-	} else {
-		err = cmp.Or(t.writeFormatted(out, reports), out.Flush())
-		for _, report := range reports {
-			if report.Err != nil {
-				fmt.Fprint(cmd.ErrOrStderr(), indented("Error: ", report.Err.Error()))
+	out, summary := bufio.NewWriter(cmd.OutOrStdout()), cmd.OutOrStdout()
+	if err := cmp.Or(t.write(out, reports, newPalette(summary, t.plain)), out.Flush()); err != nil {
+		return err
+	}
+	if t.format != "" {
+		summary = cmd.ErrOrStderr()
+	}
+	return t.summarize(summary, reports)
+}
+
+func (t *testCommand) summarize(w io.Writer, reports []suite.Report) error {
+	results, noted := map[string]int{}, 0
+	for _, report := range reports {
+		if report.Err != nil && t.format != "" {
+			fmt.Fprint(w, indented("Error: ", report.Err.Error()))
+		}
+		for _, check := range report.Checks {
+			if results[check.Result]++; check.Noted {
+				noted++
 			}
 		}
-		writeTestSummary(cmd.ErrOrStderr(), reports)
 	}
-	switch err := cmp.Or(err, out.Flush()); {
-	case err != nil:
-		return err
-	case slices.ContainsFunc(reports, func(r suite.Report) bool { return !r.OK() }):
+	fmt.Fprintf(w, "Test Summary: %d tests passed and %d tests failed\n", results[suite.Pass], results[suite.Fail])
+	if noted > 0 {
+		fmt.Fprintf(w, "%d of those that passed tested nothing; --strict fails them\n", noted)
+	}
+	if results[suite.Fail] > 0 {
 		return &exitError{code: 1}
-	case !slices.ContainsFunc(reports, func(r suite.Report) bool { return len(r.Checks) > 0 }):
+	} else if len(results) == 0 {
 		return errors.New("--test-case-selector picks no check")
 	}
 	return nil

@@ -173,6 +173,10 @@ func (s section) checkSize() error {
 }
 
 func yamlRoots(text []byte) (roots []*yaml.Node, err error) {
+	// kubectl ends the last line, which a block of text then keeps.
+	if !bytes.HasSuffix(text, []byte("\n")) {
+		text = append(slices.Clip(text), '\n')
+	}
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {

@@ -2,14 +2,19 @@ package offline
 
 import (
 	"bytes"
+	"errors"
+	"io"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	kubeyaml "sigs.k8s.io/yaml"
 
 	"github.com/attestgate/attestgate/policy"
@@ -128,7 +133,7 @@ func nested(depth int) string { return strings.Repeat("[", depth) + strings.Repe
 
 // kubectlReads converts as kubectl does.
 func kubectlReads(text []byte) (policy.Object, error) {
-	encoded, err := kubeyaml.YAMLToJSON(text)
+	encoded, err := kubeyaml.YAMLToJSON(slices.Concat(bytes.TrimSuffix(text, []byte("\n")), []byte("\n")))
 	if err != nil {
 		return nil, err
 	}
@@ -141,6 +146,7 @@ var dialect = []string{
 	"a: [2030-01-01, 2030-01-01T00:00:00Z, 2030-01-01 10:00:00, !!binary aGk=, =, <<]",
 	"{on: 1, n: 2, 3: 3, 0x10: 4, 1.5: 5}",
 	"a: &a {x: 1, z: 1}\nb: &b {x: 2, w: 2}\nc: {<<: [*a, *b], z: 3}\nd: {x: 4, <<: *a}\ne: {'<<': 1}",
+	"a: |\n  no line end",
 	"a: |\n  yes\nb: >-\n  no\n",
 }
 
@@ -150,6 +156,45 @@ func TestYAMLIsReadAsKubectlReadsIt(t *testing.T) {
 		if got := parseOne(t, text).Object; err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s\n got %v\nwant %v (%v)", text, got, want, err)
 		}
+	}
+}
+
+// TestSeededTextIsReadAsKubectlReadsIt holds that no text shows us one object and the cluster another.
+func TestSeededTextIsReadAsKubectlReadsIt(t *testing.T) {
+	pieces := []string{
+		"\n", "\n", "\n", "\n  ", "\n  ", "\r\n", "\r", "\u2028", "\u0085", " ", "\t", "\ufeff", "a: ", "b: ", "c: ", "d:", "- ", "? ", ": ", "x", "no", "1", "0o7", "1_0", "~",
+		"{", "}", "[", "]", ", ", `"`, "'", `\`, " #", "#", "|", ">-", "&p ", "*p", "<<: ", "{a: 1}", `{"a": 1}`, "\n---\n", "\n---", "\n...", "!!str ",
+	}
+	random, compared := rand.New(rand.NewPCG(1, 2)), 0
+	for range 15_000 {
+		text := []string{"k: ", "k: v\n", "{k: "}[random.IntN(3)]
+		for range random.IntN(9) {
+			text += pieces[random.IntN(len(pieces))]
+		}
+		documents, err := Parse("f", []byte(text))
+		var got, want []policy.Object
+		for _, d := range documents {
+			got = append(got, d.Object)
+		}
+		for decoder := utilyaml.NewYAMLOrJSONDecoder(strings.NewReader(text), 4096); err == nil; {
+			var object policy.Object
+			if err = decoder.Decode(&object); object != nil {
+				want = append(want, object)
+			}
+		}
+		// CR CR LF is one line end to kubectl and two to us, which adds empty lines to a block of text.
+		if !errors.Is(err, io.EOF) || strings.Contains(text, "\r\r\n") {
+			continue
+		}
+		// kubectl drops whatever follows an end marker, where we read on.
+		if compared++; slices.ContainsFunc(want, func(o policy.Object) bool {
+			return !slices.ContainsFunc(got, func(g policy.Object) bool { return reflect.DeepEqual(g, o) })
+		}) {
+			t.Errorf("%q is read as %v, but by kubectl as %v", text, got, want)
+		}
+	}
+	if compared < 2500 {
+		t.Errorf("only %d texts were compared", compared)
 	}
 }
 

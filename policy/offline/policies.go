@@ -42,12 +42,19 @@ var (
 // LoadPolicies reads and compiles the policies at some paths (see [Read]).
 // Finding none is an error, and so is any policy that is not valid.
 func LoadPolicies(ctx context.Context, paths ...string) (*Bundle, error) {
+	return LoadPoliciesIn(ctx, "", paths...)
+}
+
+// LoadPoliciesIn is [LoadPolicies] with the namespace of a Policy that names none.
+func LoadPoliciesIn(ctx context.Context, namespace string, paths ...string) (*Bundle, error) {
 	documents, err := ReadObjects(ctx, paths...)
-	if err != nil {
-		return nil, err
+	for _, d := range documents {
+		if Reference(d.Object).Kind == "Policy" {
+			d.Object = (&Cluster{Namespace: namespace}).Place(d.Object)
+		}
 	}
-	bundle, err := Compile(documents)
-	if err == nil && len(bundle.Policies) == 0 {
+	bundle, compileErr := Compile(documents)
+	if err = cmp.Or(err, compileErr); err == nil && len(bundle.Policies) == 0 {
 		return nil, fmt.Errorf("no policy found in %s", Shown(paths...))
 	}
 	return bundle, err

@@ -92,18 +92,19 @@ func (c *checker) checkResource(spec resourceSpec) []Check {
 	if len(checks) > 0 {
 		return checks
 	}
-	check := Check{Policy: c.want.Policy, Rule: c.want.Rule, Resource: spec.String(), Want: c.want.Result, Noted: true}
+	want := c.want.Result
+	check := Check{Policy: c.want.Policy, Rule: c.want.Rule, Resource: spec.String(), Result: Pass, Noted: true}
 	switch {
 	case len(subjects) == 0:
 		check.Reason = "No such resource"
 	case len(c.rules) == 0:
 		check.Reason = "No such rule"
 	default:
-		check.Resource, check.Reason, check.Noted = offline.Describe(subjects[0]), "Rule did not apply", check.Want != wgpolicy.Skip
+		check.Resource, check.Reason, check.Noted = offline.Describe(subjects[0]), "Rule did not apply", want != wgpolicy.Skip
 	}
-	check.OK = (check.Want == wgpolicy.Pass || check.Want == wgpolicy.Skip) &&
-		(!check.Noted || !c.opts.Strict) && (len(subjects) > 0 || !c.want.FailOnMissing)
-	check.Noted = check.Noted && check.OK
+	if want != wgpolicy.Pass && want != wgpolicy.Skip || check.Noted && c.opts.Strict || len(subjects) == 0 && c.want.FailOnMissing {
+		check.Result, check.Noted = Fail, false
+	}
 	return []Check{check}
 }
 
@@ -167,28 +168,25 @@ func patchedBy(p *policy.Policy, outcome offline.Outcome) policy.Object {
 }
 
 func (c *checker) judge(s sighting) Check {
-	check := Check{
-		Policy: c.want.Policy, Rule: s.result.Rule.Name, Resource: offline.Describe(s.subject),
-		Want: c.want.Result, Got: s.result.Outcome(), Message: s.result.Text(), Reason: "Ok",
-	}
-	if len(c.objects) > 0 && (check.Got == wgpolicy.Pass || check.Got == wgpolicy.Skip) {
+	check := Check{Policy: c.want.Policy, Rule: s.result.Rule.Name, Resource: offline.Describe(s.subject), Result: Fail, Message: s.result.Text()}
+	got := s.result.Outcome()
+	if len(c.objects) > 0 && (got == wgpolicy.Pass || got == wgpolicy.Skip) {
+		if len(s.made) == 0 && got == wgpolicy.Pass && s.result.Rule.Type == policy.GenerateRule {
+			check.Diff = "the rule generated nothing\n"
+		}
 		for _, made := range s.made {
 			check.Diff += c.diff(made)
 		}
 	}
 	// A wrong object counts as a fail, which a test may expect.
-	if check.Diff != "" {
-		check.Got = wgpolicy.Fail
+	if check.Reason = fmt.Sprintf("Want %s, got %s", c.want.Result, got); check.Diff != "" {
+		got, check.Reason = wgpolicy.Fail, "Resource differs"
 	}
-	switch check.OK = check.Got == check.Want; {
-	case check.OK:
-		if check.Diff = ""; s.result.Status == policy.Fail {
+	if got == c.want.Result {
+		check.Result, check.Reason, check.Diff = Pass, "Ok", ""
+		if s.result.Status == policy.Fail {
 			c.violated = append(c.violated, nameOf(s.result.Rule))
 		}
-	case check.Diff != "":
-		check.Reason = "Resource differs"
-	default:
-		check.Reason = fmt.Sprintf("Want %s, got %s", check.Want, check.Got)
 	}
 	return check
 }

@@ -38,9 +38,9 @@ func TestConformance(t *testing.T) {
 					t.Fatal(err)
 				}
 				for _, d := range documents {
-					if report := runDocument(t.Context(), d, Options{}); !report.OK() {
+					if report := runDocument(t.Context(), d, Options{}); !passes(report) {
 						t.Errorf("%s fails as written: %s", file, failures(report))
-					} else if report := runDocument(t.Context(), flipped(d), Options{}); report.OK() || report.Err != nil {
+					} else if report := runDocument(t.Context(), flipped(d), Options{}); passes(report) || report.Err != nil {
 						t.Errorf("%s fails no check when flipped (error: %v)", file, report.Err)
 					}
 				}
@@ -49,7 +49,7 @@ func TestConformance(t *testing.T) {
 	}
 	t.Run("corpus/must-fail", func(t *testing.T) {
 		for _, report := range Run(t.Context(), casesIn(t, "corpus/must-fail"), Options{}) {
-			if report.OK() {
+			if passes(report) {
 				t.Errorf("%s passes", report.File)
 			}
 		}
@@ -67,13 +67,15 @@ func flipped(d *offline.Document) *offline.Document {
 	return &changed
 }
 
+func passes(report Report) bool { return failures(report) == "" }
+
 func failures(report Report) string {
 	var lines []string
 	if report.Err != nil {
 		lines = append(lines, report.Err.Error())
 	}
 	for _, c := range report.Checks {
-		if !c.OK {
+		if c.Result == Fail {
 			lines = append(lines, c.Rule+" "+c.Resource+": "+c.Reason+": "+c.Message+"\n"+c.Diff)
 		}
 	}

@@ -39,7 +39,7 @@ func FuzzTestFile(f *testing.F) {
 			return
 		}
 		write("values.yaml", values)
-		if report := runDocument(t.Context(), documents[0], Options{}); report.OK() && len(report.Checks) == 0 {
+		if report := runDocument(t.Context(), documents[0], Options{}); passes(report) && len(report.Checks) == 0 {
 			t.Errorf("passed with no check: %+v", report)
 		}
 	})

@@ -11,7 +11,6 @@ import (
 	"strconv"
 
 	"github.com/attestgate/attestgate/policy"
-	"github.com/attestgate/attestgate/policy/api/wgpolicy"
 	"github.com/attestgate/attestgate/policy/internal/parallel"
 	"github.com/attestgate/attestgate/policy/offline"
 )
@@ -34,7 +33,7 @@ type Options struct {
 // Report is the outcome of one test.
 type Report struct {
 	File string
-	// Err is why the test could not run.
+	// Err is why the test could not run, or not all of it. Its last check then says so too.
 	Err      error
 	Checks   []Check
 	Warnings []string
@@ -47,24 +46,33 @@ type ruleName struct{ policy, rule string }
 
 func nameOf(rule *policy.Rule) ruleName { return ruleName{rule.Policy.Key(), rule.Origin} }
 
-// Check is one expectation held against one resource.
+// The results of a [Check].
+const (
+	Pass = "Pass"
+	Fail = "Fail"
+)
+
+// Check is one expectation held against one resource. Its JSON is that of Kyverno's CLI. A rule
+// that never applied meets an expected skip, is noted for an expected pass, and fails any other.
 type Check struct {
-	Policy, Rule, Resource string
-	// Got is empty if the rule never applied. That meets an expected skip, is noted
-	// for an expected pass, and fails any other expectation.
-	Want, Got wgpolicy.Outcome
-	OK        bool
-	// Noted marks a check that is OK although it tested nothing.
-	Noted bool
+	ID       int    `json:"ID"`
+	Policy   string `json:"POLICY"`
+	Rule     string `json:"RULE"`
+	Resource string `json:"RESOURCE"`
+	Result   string `json:"RESULT"`
 	// Reason is short, Message is the rule's own, and Diff leads from the expected object to the actual one.
-	Reason, Message, Diff string
-	// Line is where the test file states a check that failed or is noted.
-	Line int
+	Reason  string `json:"REASON"`
+	Message string `json:"MESSAGE,omitempty"`
+	Diff    string `json:"DIFF,omitempty"`
+	// Position is the test file, with the line of a check that failed or is noted.
+	Position string `json:"FILE"`
+	// Noted marks a check that passed although it tested nothing.
+	Noted bool `json:"-"`
 }
 
-// OK reports whether the test ran and met every expectation.
-func (r Report) OK() bool {
-	return r.Err == nil && !slices.ContainsFunc(r.Checks, func(c Check) bool { return !c.OK })
+func (r *Report) add(check Check, line int) {
+	check.ID, check.Position = len(r.Checks)+1, offline.Position(r.File, line)
+	r.Checks = append(r.Checks, check)
 }
 
 // Find returns the files called name at any depth in some folders. A path to a file stands for itself.
@@ -99,6 +107,11 @@ func Run(ctx context.Context, files []string, opts Options) []Report {
 	if opts.Strict && opts.Selector == (Selector{}) {
 		failUnviolated(reports)
 	}
+	for i, report := range reports {
+		if report.Err != nil {
+			reports[i].add(Check{Result: Fail, Reason: "Invalid test", Message: report.Err.Error()}, 0)
+		}
+	}
 	return reports
 }
 
@@ -122,10 +135,11 @@ func runDocument(ctx context.Context, d *offline.Document, opts Options) Report 
 			report.Err = errors.Join(report.Err, d.Errorf([]string{"results", strconv.Itoa(i)}, "%w", err))
 		}
 		for _, check := range checks {
-			if !check.OK || check.Noted {
-				check.Line = lineOf("results", strconv.Itoa(i))
+			line := 0
+			if check.Result == Fail || check.Noted {
+				line = lineOf("results", strconv.Itoa(i))
 			}
-			report.Checks = append(report.Checks, check)
+			report.add(check, line)
 		}
 	}
 	report.violated = t.violated
@@ -147,7 +161,7 @@ func failUnviolated(reports []Report) {
 		for _, name := range report.rules {
 			if !covered[name] {
 				covered[name] = true
-				reports[i].Checks = append(reports[i].Checks, Check{Policy: name.policy, Rule: name.rule, Want: wgpolicy.Fail, Reason: "No test violates this rule"})
+				reports[i].add(Check{Policy: name.policy, Rule: name.rule, Result: Fail, Reason: "No test violates this rule"}, 0)
 			}
 		}
 	}
