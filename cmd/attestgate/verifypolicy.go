@@ -53,7 +53,7 @@ func (f *imagePolicyFlags) load(ctx context.Context, opts verify.Options, resour
 	if f.namespace == "" && len(f.labels) > 0 {
 		return nil, errors.New("--namespace-labels needs --namespace")
 	}
-	documents, err := offline.Read(ctx, f.paths...)
+	documents, err := offline.ReadObjects(ctx, f.paths...)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +70,7 @@ func (f *imagePolicyFlags) load(ctx context.Context, opts verify.Options, resour
 	}
 	isImageRule := func(rule *policy.Rule) bool { return rule.Type == policy.ImageRule }
 	if !slices.ContainsFunc(bundle.Policies, func(p *policy.Policy) bool { return slices.ContainsFunc(p.Rules, isImageRule) }) {
-		return nil, fmt.Errorf("%s: no policy with a verifyImages rule was found", strings.Join(f.paths, ", "))
+		return nil, fmt.Errorf("%s: no policy with a verifyImages rule was found", offline.Shown(f.paths...))
 	}
 	others := bundle.Others
 	exceptions, err := offline.CompileExceptions(others)
