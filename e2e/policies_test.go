@@ -63,13 +63,17 @@ func TestPoliciesAreCheckedAtTheirOwnAdmission(t *testing.T) {
 	if !strings.Contains(printed, "Warning: rule r: the cluster does not serve the kind Gadget") || strings.Count(printed, "Warning: ") != 2 {
 		t.Errorf("want warnings about the kind and the letter case, got:\n%s", printed)
 	}
+	c.WaitFor(t, harness.Objects(t, enforcing("early", "", denyAll))[0], "Ready", metav1.ConditionTrue)
+	// The kind is routed before its CRD comes, so not even its first object gets through.
+	configuration, err := validatingConfiguration(t, c)
+	if harness.Must(t, err); !strings.Contains(configuration.String(), "gadgets") {
+		t.Error("no webhook expects gadgets")
+	}
 	c.Apply(t, `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: gadgets.example.test},
   spec: {group: example.test, scope: Cluster, names: {kind: Gadget, plural: gadgets},
     versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`)
-	harness.Eventually(t, func() error {
-		_, err := c.Create(t, "{apiVersion: example.test/v1, kind: Gadget, metadata: {name: g}}", client.DryRunAll)
-		return harness.Refused(err, "resource Gadget//g was blocked")
-	})
+	_, err = c.Kubectl(t, `{"apiVersion": "example.test/v1", "kind": "Gadget", "metadata": {"name": "g"}}`, "create", "--raw", "/apis/example.test/v1/gadgets", "-f", "-")
+	harness.Must(t, harness.Refused(err, "resource Gadget//g was blocked"))
 }
 
 func TestReadyMeansEnforced(t *testing.T) {

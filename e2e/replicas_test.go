@@ -123,3 +123,14 @@ func TestG20_AReplicaThatCannotCatchUpGivesNoVerdict(t *testing.T) {
 	line.down.Store(false)
 	harness.Must(t, enforces("second"))
 }
+
+func TestG20_AnExclusionEndsWithItsLabelOnALaggingReplica(t *testing.T) {
+	c := harness.Shared(t)
+	namespace := c.NewNamespace(t, "stage=migration")
+	startPair(t, c, newLine(t, c, true))
+	c.Install(t, enforcing("team", "kinds: [Pod]", "exclude: {any: [{resources: {namespaceSelector: {matchLabels: {stage: migration}}}}]}, "+needsTeam))
+	harness.Must(t, askPod(t, c, namespace, "web"))
+	_, err := c.Kubectl(t, "", "label", "namespace", namespace, "stage-")
+	harness.Must(t, err)
+	harness.Eventually(t, func() error { return harness.Refused(askPod(t, c, namespace, "web"), "needs a team") })
+}

@@ -90,3 +90,14 @@ func TestAKindThatGoesAndComesBackIsGuardedAgain(t *testing.T) {
 	c.Apply(t, fmt.Sprintf(crd, "renamed"))
 	harness.Eventually(t, func() error { return create("renamed") })
 }
+
+func TestG33_AWildcardSparesANodeThatAnotherPolicyRoutes(t *testing.T) {
+	c := harness.Shared(t)
+	c.StartGate(t)
+	c.Install(t, enforcing("nodes", "kinds: [Node], names: [named]", denyAll)+"\n---\n"+enforcing("everything", "kinds: ['*']", denyAll))
+	ask := func(name string) error {
+		_, err := c.Create(t, "{apiVersion: v1, kind: Node, metadata: {name: "+name+"}}", client.DryRunAll)
+		return err
+	}
+	harness.Must(t, errors.Join(ask("other"), harness.Refused(ask("named"), "\nnodes:")))
+}

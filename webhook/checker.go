@@ -2,6 +2,7 @@ package webhook
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 
@@ -37,8 +38,6 @@ func (check Checker) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	})
 }
 
-// Probe refuses every request with [ProbeAnswer], which tells the sender of a dry
-// run that the API server has taken up a webhook configuration and can call it.
-func Probe(w http.ResponseWriter, r *http.Request) {
-	serveReview(r.Context(), w, r, false, func(context.Context, *policy.Request) (response, error) { return denied(ProbeAnswer), nil })
-}
+// Probe is a [Checker] that refuses every request with [ProbeAnswer], which tells the sender
+// of a dry run that the API server has taken up a webhook configuration and can call it.
+func Probe(context.Context, *policy.Request) ([]string, error) { return nil, errors.New(ProbeAnswer) }

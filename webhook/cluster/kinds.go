@@ -20,7 +20,6 @@ import (
 
 	"github.com/attestgate/attestgate/cache"
 	"github.com/attestgate/attestgate/policy"
-	"github.com/attestgate/attestgate/policy/api"
 )
 
 // Resource is a resource or a subresource in one version.
@@ -182,7 +181,7 @@ func (k *Kinds) Match(route policy.Route) (matched []Resource) {
 		}
 		if matches(r.GroupVersion().WithKind(r.Kind)) {
 			ephemeral := route.SubResource == "" && r.Group == "" && r.SubResource == "ephemeralcontainers"
-			if (glob(route.SubResource, r.SubResource) || ephemeral) && (!wildcard || !vital(r)) {
+			if (glob(route.SubResource, r.SubResource) || ephemeral) && (!wildcard || !policy.Vital(r.Group, r.Kind, r.SubResource)) {
 				matched = append(matched, r)
 			}
 		} else if route.SubResource+route.Resource == "" && !wildcard && matches(r.takes) {
@@ -195,16 +194,6 @@ func (k *Kinds) Match(route policy.Route) (matched []Resource) {
 func glob(pattern, name string) bool {
 	matched, _ := path.Match(pattern, name)
 	return matched
-}
-
-func vital(r Resource) bool {
-	switch r.Group {
-	case "":
-		return r.Resource == "nodes" || r.Resource == "events" || r.SubResource == "token"
-	case "coordination.k8s.io", "events.k8s.io", "apiregistration.k8s.io", "authentication.k8s.io", "authorization.k8s.io", "wgpolicyk8s.io", api.Group:
-		return true
-	}
-	return false
 }
 
 // followKinds refreshes the kinds when a CRD or an APIService changes. Discovery

@@ -174,6 +174,13 @@ func (m *Mirror[T]) Wait(ctx context.Context) error {
 	return nil
 }
 
+// Err returns the error of the latest list.
+func (m *Mirror[T]) Err() error {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.err
+}
+
 // Get returns the value of one object.
 func (m *Mirror[T]) Get(namespace, name string) (value T, ok bool) {
 	m.mu.RLock()
@@ -255,6 +262,6 @@ func (s store[T]) Replace(items []any, version string) error {
 		object, key := identify(item)
 		before[key], values[key] = s.values[key], s.keep(object, s.values[key])
 	}
-	s.update(func() { s.values, s.version = values, version }, before)
+	s.update(func() { s.values, s.version, s.err = values, version, nil }, before)
 	return nil
 }

@@ -6,26 +6,20 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	admissionv1 "k8s.io/api/admission/v1"
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/policy/api"
 	"github.com/attestgate/attestgate/webhook"
 	"github.com/attestgate/attestgate/webhook/cluster"
-)
-
-const (
-	defaultTimeout = 10 * time.Second
-	// maxCopiedBytes of a policy's selector or conditions go into webhooks. With more, one
-	// policy could make the configurations too large to store, and so hold up all the others.
-	maxCopiedBytes = 4 << 10
 )
 
 // hook is a webhook of either phase, before it is given an address.
@@ -60,11 +54,13 @@ func (p planner) plan(set *policy.Set) []hook {
 	for _, each := range set.Policies() {
 		for _, rule := range each.Rules {
 			for _, route := range p.routes(rule) {
-				kind := kindOf(route)
+				kind := [4]string{route.Group, route.Version, route.Kind, route.SubResource}
 				if _, ok := matched[kind]; !ok {
 					matched[kind] = p.resources(route)
 				}
-				p.add(rule, route, matched[kind])
+				for _, need := range needsOf(rule, route) {
+					p.add(rule, need, route.Operations, matched[kind])
+				}
 			}
 		}
 	}
@@ -76,6 +72,9 @@ func (p *planner) resources(route policy.Route) []cluster.Resource {
 	named, everyVersion := p.match(route), route
 	everyVersion.Version = "*"
 	served := p.match(everyVersion)
+	if served == nil {
+		return p.expected(route)
+	}
 	for i, r := range named {
 		if route.Version != r.Version || !slices.ContainsFunc(served, func(other cluster.Resource) bool {
 			return other.GroupResource() == r.GroupResource() && other.Version != r.Version
@@ -86,68 +85,30 @@ func (p *planner) resources(route policy.Route) []cluster.Resource {
 	return named
 }
 
-func kindOf(route policy.Route) [4]string {
-	return [4]string{route.Group, route.Version, route.Kind, route.SubResource}
-}
-
-// routes returns the requests that a rule must see in this phase.
-func (p *planner) routes(rule *policy.Rule) (routes []policy.Route) {
-	needed := p.phase == webhook.Validate
-	switch rule.Type {
-	case policy.MutateRule:
-		needed = !needed
-	case policy.ImageRule:
-		needed = needed || rule.Enforces() && pins(rule)
-	case policy.GenerateRule, policy.MutateExistingRule:
-		needed = needed && !p.AdmissionOnly
+// expected guesses the resource of a kind that is not served yet, so that the objects
+// that come right after its CRD are judged too. It is taken for namespaced, and has no Kind.
+func (p *planner) expected(route policy.Route) []cluster.Resource {
+	plural, _ := meta.UnsafeGuessKindToResource(schema.GroupVersionKind{Group: route.Group, Version: "*", Kind: route.Kind})
+	if strings.ContainsAny(route.Group, "*?") {
+		plural.Group = "*"
 	}
-	if !needed || !rule.Policy.Admission {
+	// A misspelt kind, such as node, must not route the real one.
+	taken := p.match(policy.Route{Group: plural.Group, Version: "*", Kind: "*", Resource: plural.Resource})
+	if taken != nil || route.SubResource != "" || validation.IsDNS1035Label(plural.Resource) != nil {
 		return nil
 	}
-	for _, route := range rule.Routes() {
-		if rule.Type == policy.MutateRule || rule.Type == policy.ImageRule {
-			route.Operations = slices.DeleteFunc(slices.Clone(route.Operations), func(operation admissionv1.Operation) bool {
-				return operation == admissionv1.Delete || operation == admissionv1.Connect
-			})
-		}
-		routes = append(routes, route)
-	}
-	return routes
+	return []cluster.Resource{{GroupVersionResource: plural, Namespaced: true}}
 }
 
-func pins(rule *policy.Rule) bool {
-	return rule.Spec == nil || slices.ContainsFunc(rule.Spec.VerifyImages, func(entry api.ImageVerification) bool {
-		return entry.MutateDigest == nil || *entry.MutateDigest
-	})
-}
-
-func (p *planner) add(rule *policy.Rule, route policy.Route, resources []cluster.Resource) {
-	// A rule that only audits refuses nothing, so neither does its webhook when the gate is down.
-	audits := (rule.Type == policy.ValidateRule || rule.Type == policy.ImageRule) && !rule.Enforces()
-	asked := service{
-		timeout:    int32(cmp.Or(rule.Policy.Timeout, defaultTimeout) / time.Second),
-		fail:       !audits && !rule.Policy.IgnoreErrors,
-		conditions: rule.Policy.MatchConditions,
-	}
-	if len(asked.conditions) > 0 && len(fmt.Sprint(asked.conditions)) > maxCopiedBytes {
-		asked.conditions = nil
-	}
-	selected := requirementsOf(route.NamespaceSelector)
-	selectorText := fmt.Sprint(selected)
-	if own := rule.Policy.Namespace; own != "" {
-		// A tenant's selectors must not shape the webhooks of other namespaces.
-		asked.live = slices.ContainsFunc(selected, isLabel)
-		selected = []requirement{{Key: corev1.LabelMetadataName, Operator: metav1.LabelSelectorOpIn, Values: []string{own}}}
-	} else if len(selectorText) > maxCopiedBytes && slices.ContainsFunc(selected, isLabel) {
-		asked.live, selected = true, nil
-	}
+func (p *planner) add(rule *policy.Rule, need cell, operations []admissionv1.Operation, resources []cluster.Resource) {
+	selectorText := fmt.Sprint(need.requirements)
 	for _, r := range resources {
-		resource := schema.GroupResource{Group: r.Group, Resource: strings.TrimSuffix(r.Resource+"/"+r.SubResource, "/")}
-		if rule.Policy.Namespace != "" && !r.Namespaced {
-			continue // a Policy selects none, and its failure policy and conditions would reach every one
+		if rule.Policy.Namespace != "" && (!r.Namespaced || r.Kind == "") {
+			continue // a Policy selects nothing at cluster scope, and its failure policy and conditions would reach it all
 		}
-		for _, operation := range route.Operations {
-			need, key := cell{service: asked}, ""
+		resource := schema.GroupResource{Group: r.Group, Resource: strings.TrimSuffix(r.Resource+"/"+r.SubResource, "/")}
+		for _, operation := range operations {
+			need, key := need, selectorText
 			if r.Group == api.Group && operation == admissionv1.Delete {
 				need.fail = false // deleting a policy is the way out when the gate is down
 			}
@@ -158,8 +119,8 @@ func (p *planner) add(rule *policy.Rule, route policy.Route, resources []cluster
 				}}
 			}
 			// Every selector matches an object at cluster scope, and a Namespace must also be seen as it loses a label.
-			if r.Namespaced && selected != nil {
-				need.requirements, key = selected, "labels "+selectorText
+			if !r.Namespaced || need.requirements == nil {
+				need.requirements, key = nil, ""
 			}
 			p.merge(target{resource, r.Version, operation, r.Namespaced}, key, need)
 		}

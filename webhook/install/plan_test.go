@@ -105,10 +105,13 @@ func describe(t *testing.T, phase webhook.Phase, specs ...string) (lines []strin
 		policies = append(policies, compiled)
 	}
 	match := func(route policy.Route) (matched []cluster.Resource) {
+		if route.Kind == "Policy" || route.Resource == "policies" || route.Kind == "node" {
+			return nil
+		}
 		for _, version := range []string{"v1", "v2"} {
 			if (version == "v1" || route.Kind == "Scaler") && (route.Version == "*" || route.Version == version) {
 				resource := schema.GroupVersionResource{Version: version, Resource: strings.ToLower(route.Kind) + "s"}
-				matched = append(matched, cluster.Resource{GroupVersionResource: resource, Namespaced: route.Kind != "Namespace"})
+				matched = append(matched, cluster.Resource{GroupVersionResource: resource, Kind: route.Kind, Namespaced: route.Kind != "Namespace"})
 			}
 		}
 		return matched
@@ -172,6 +175,14 @@ func TestWebhooksAskForNoMoreThanPoliciesNeed(t *testing.T) {
 		"what is too large is not copied": {webhook.Validate, []string{strings.Replace(condition, "true", strings.Repeat(" ", 5000)+"true", 1) + "|" + pods +
 			", namespaceSelector: {matchExpressions: [{key: a, operator: In, values: [" + strings.Repeat("value,", 1000) + "]}]}|" + enforce},
 			[]string{"[pods] [CREATE] <none> fail=true 10s conditions=0 live=true"}},
+		"an exclusion by label gets a webhook of its own": {webhook.Validate,
+			[]string{"|" + pods + labelled + "|exclude: {any: [{resources: {namespaceSelector: {matchLabels: {old: x}}}}]}, " + enforce},
+			[]string{"[pods] [CREATE] app,old in (x) fail=true 10s conditions=0 live=false", "[pods] [CREATE] app,old notin (x) fail=true 10s conditions=0 live=false"}},
+		"a wildcard in a label is looked up live": {webhook.Validate, []string{"|" + pods + ", namespaceSelector: {matchLabels: {app: 'shop-*'}}|" + enforce},
+			[]string{"[pods] [CREATE] <none> fail=true 10s conditions=0 live=true"}},
+		"a kind is expected before it is served, unless misspelt": {webhook.Validate, []string{"|kinds: [Policy, node], operations: [CREATE]|" + enforce},
+			[]string{"[policies] [CREATE] <none> fail=true 10s conditions=0 live=false"}},
+		"a Policy expects no kind": {webhook.Validate, []string{"|kinds: [Policy]|" + enforce + "|"}, nil},
 		"the only version needs no webhook of its own": {webhook.Validate, []string{"|" + pods + "|" + enforce, "|kinds: [v1/Pod], operations: [CREATE]|" + enforce},
 			[]string{"[pods] [CREATE] <none> fail=true 10s conditions=0 live=false"}},
 		"a version that one policy names changes nothing for another": {webhook.Validate, []string{

@@ -155,7 +155,7 @@ func (g *gate) addWebhookServer(ctx context.Context, listener net.Listener) erro
 	mux := g.healthMux()
 	mux.Handle("POST /", g.fromAPIServer(admissions))
 	mux.Handle("POST "+webhook.CheckPath, g.fromAPIServer(webhook.Checker(g.checkPolicy)))
-	mux.Handle("POST "+webhook.ProbePath, g.fromAPIServer(http.HandlerFunc(webhook.Probe)))
+	mux.Handle("POST "+webhook.ProbePath, g.fromAPIServer(webhook.Checker(webhook.Probe)))
 	// Over HTTP/2, large reviews that wait their turn would use up the window that all requests share.
 	config := &tls.Config{GetCertificate: g.certificates.GetCertificate, MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"}}
 	if config.ClientCAs = g.ClientCAs; g.ClientCAs != nil {
