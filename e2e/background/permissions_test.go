@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
 	"github.com/attestgate/attestgate/e2e/harness"
 )
 
@@ -40,6 +42,13 @@ func TestG26_APolicyWritesOnlyWhatItsAuthorCouldInItsNamespace(t *testing.T) {
 			return harness.Refused(err, s.text(refusal))
 		})
 	}
+	s.grant("patcher", `{apiGroups: [kyverno.io, ""], resources: [clusterpolicies, configmaps], verbs: [create, get, patch]}`)
+	patcher := s.As(t, "patcher")
+	harness.Eventually(t, func() error {
+		_, err := patcher.Create(t, clusterPolicy("wide", "", `{name: r, match: {any: [{resources: {kinds: [LimitRange]}}]},
+			mutate: {targets: [{apiVersion: v1, kind: ConfigMap, namespace: "team-*", name: x}], patchStrategicMerge: {data: {a: b}}}}`), client.DryRunAll)
+		return harness.Refused(err, "may not list configmaps")
+	})
 	_, err := s.Create(t, s.text(namespacedPolicy("generate: {apiVersion: v1, kind: Namespace, name: escaped}")))
 	harness.Must(t, harness.Refused(err, "cluster scope"))
 

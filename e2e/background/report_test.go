@@ -201,6 +201,14 @@ func TestScansFollowKindsAndNamespaceLabels(t *testing.T) {
 	s.awaitResults(gadget, gone)
 }
 
+func TestAScanSeesManagedFields(t *testing.T) {
+	s := newScene(t)
+	old := s.apply(configMap("old", "", "a: b"))
+	s.StartGate(t)
+	s.apply(clusterPolicy("managed", "", strings.Replace(needsTeam, `labels: {team: "?*"}`, `managedFields: [{manager: "?*"}]`, 1)))
+	s.awaitResults(old, "managed=pass")
+}
+
 func crd(kind string) string {
 	return fmt.Sprintf(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: %[2]ss.example.com},
 		spec: {group: example.com, scope: Namespaced, names: {kind: %[1]s, plural: %[2]ss}, versions: [{name: v1, served: true, storage: true,
@@ -216,6 +224,9 @@ func TestGlobalContextEntriesFeedRules(t *testing.T) {
 			spec: {kubernetesResource: {version: v1, resource: serviceaccounts, namespace: NS}, projections: [{name: count, jmesPath: length(@)}]}}`,
 		`{apiVersion: kyverno.io/v2, kind: GlobalContextEntry, metadata: {name: limit}, spec: {apiCall: {urlPath: /api/v1/namespaces/NS/configmaps/limit, refreshInterval: 1s, retryLimit: 1}}}`)) {
 		s.WaitFor(t, entry, "Ready", "True")
+		if ready := s.field(entry, "status", "ready"); ready != "true" {
+			t.Errorf("status.ready is %s", ready)
+		}
 		t.Cleanup(func() { s.delete(entry) })
 	}
 	policy := s.apply(clusterPolicy("few", "validationFailureAction: Enforce, background: false", `{name: few, match: {any: [{resources: {kinds: [ServiceAccount], namespaces: [NS], operations: [CREATE]}}]},

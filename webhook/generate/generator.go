@@ -131,17 +131,8 @@ func (g *Generator) Run(ctx context.Context) error {
 	if err := g.secrets.List(ctx, recordLabel, 1, &left); err != nil || len(left.Items) == 0 {
 		work.Follow(ctx, g.Cluster.Kinds, g.Policies, func(set *policy.Set) bool { return len(g.rules(set)) == 0 })
 	}
-	t := &term{
-		Generator: g, queue: work.NewQueue[string]("generate", 25*time.Millisecond),
-		notes: cache.New[ruleName, note](cache.Options{MaxEntries: maxNotes}), echoes: cache.New[types.UID, *atomic.Int32](cache.Options{MaxEntries: maxNotes}),
-	}
+	t := g.newTerm(ctx)
 	defer t.queue.ShutDown()
-	t.inputs = newInputs(ctx, g.Cluster, func(record string) { t.queue.AddAfter(record, wakeDelay) })
-	source := cluster.Source{Resource: g.secrets.GroupVersionResource, Namespace: g.Namespace, Selector: recordLabel}
-	t.records = cluster.WatchMetadata(ctx, g.Cluster, source, work.KeepVersion, func(name types.NamespacedName, _, _ work.Version) {
-		t.queue.Forget(name.Name) // a request that is sent again starts afresh
-		t.queue.Add(name.Name)
-	})
 	for err := t.open(ctx); err != nil; err = t.open(ctx) {
 		if ctx.Err() == nil {
 			slog.Error("generate and mutate-existing rules wait for their records", "error", err)
@@ -158,6 +149,20 @@ func (g *Generator) Run(ctx context.Context) error {
 			sweeps.Run(ctx, slog.With("queue", "generate"), g.Interval, func(periodic bool) error { return t.sweepAll(ctx, periodic) })
 		})
 	return nil
+}
+
+func (g *Generator) newTerm(ctx context.Context) *term {
+	t := &term{
+		Generator: g, queue: work.NewQueue[string]("generate", 25*time.Millisecond),
+		notes: cache.New[ruleName, note](cache.Options{MaxEntries: maxNotes}), echoes: cache.New[types.UID, *atomic.Int32](cache.Options{MaxEntries: maxNotes}),
+	}
+	t.inputs = newInputs(ctx, g.Cluster, func(record string) { t.queue.AddAfter(record, wakeDelay) })
+	source := cluster.Source{Resource: g.secrets.GroupVersionResource, Namespace: g.Namespace, Selector: recordLabel}
+	t.records = cluster.WatchMetadata(ctx, g.Cluster, source, work.KeepVersion, func(name types.NamespacedName, _, _ work.Version) {
+		t.queue.Forget(name.Name) // a request that is sent again starts afresh
+		t.queue.Add(name.Name)
+	})
+	return t
 }
 
 // open reads the ledger. What is written down is served from its record, and not a second time as missed.

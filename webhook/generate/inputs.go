@@ -3,11 +3,13 @@ package generate
 import (
 	"context"
 	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/attestgate/attestgate/cache"
 	"github.com/attestgate/attestgate/webhook/cluster"
 	"github.com/attestgate/attestgate/webhook/internal/work"
 )
@@ -23,6 +25,8 @@ type inputs struct {
 	ctx     context.Context
 	cluster *cluster.Cluster
 	wake    func(record string)
+	// deleted has the inputs that were seen to go. If their CRD went too, nothing else can prove it.
+	deleted *cache.Cache[types.UID, bool]
 
 	mu      sync.Mutex
 	of      map[string]sets.Set[input]
@@ -36,7 +40,10 @@ type watch struct {
 }
 
 func newInputs(ctx context.Context, c *cluster.Cluster, wake func(record string)) *inputs {
-	return &inputs{ctx: ctx, cluster: c, wake: wake, of: map[string]sets.Set[input]{}, watches: map[schema.GroupVersionResource]*watch{}}
+	return &inputs{
+		ctx: ctx, cluster: c, wake: wake, deleted: cache.New[types.UID, bool](cache.Options{MaxEntries: maxNotes}),
+		of: map[string]sets.Set[input]{}, watches: map[schema.GroupVersionResource]*watch{},
+	}
 }
 
 // track returns the function to call before each of a record's reads, and one that then lets go of what it no longer reads.
@@ -56,9 +63,12 @@ func (x *inputs) add(record string, in input) *watch {
 	if w == nil {
 		ctx, stop := context.WithCancel(x.ctx)
 		w = &watch{stop: stop, readers: map[types.NamespacedName]sets.Set[string]{}}
-		w.Watcher = work.Watch(ctx, x.cluster, cluster.Source{Resource: in.resource}, work.KeepVersion, func(name types.NamespacedName, _, _ work.Version) {
+		w.Watcher = work.Watch(ctx, x.cluster, cluster.Source{Resource: in.resource}, work.KeepVersion, func(name types.NamespacedName, before, after work.Version) {
 			x.mu.Lock()
 			defer x.mu.Unlock()
+			if w.readers[name] != nil && before.UID != after.UID {
+				x.deleted.Put(before.UID, cache.Entry[bool]{Value: true, TTL: time.Hour})
+			}
 			for _, read := range []types.NamespacedName{name, {Namespace: name.Namespace}, {}} {
 				for record := range w.readers[read] {
 					x.wake(record)

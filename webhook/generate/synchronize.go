@@ -82,6 +82,9 @@ func (v *view) trigger(ctx context.Context) (policy.Object, error) {
 		c.Trigger.APIVersion = c.Resource.GroupVersion().String()
 	}
 	live, err := v.read(ctx, v.cause.Trigger)
+	if deleted, _ := v.term.inputs.deleted.Peek(v.cause.Trigger.UID); deleted && err != nil {
+		return nil, nil
+	}
 	if live == nil || live.GetUID() != v.cause.Trigger.UID || live.GetDeletionTimestamp() != nil {
 		return nil, err
 	}
