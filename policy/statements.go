@@ -37,25 +37,36 @@ func madeAt(statement verify.Statement) time.Time {
 
 // predicateFields returns the top-level fields of a predicate that an entry reads, or "" if there is no telling.
 func (c *compiler) predicateFields(e *imageEntry) string {
-	if len(c.errs) > 0 || e.deny != nil {
+	if len(c.errs) > 0 {
 		return ""
 	}
 	var fields []string
 	for _, path := range claimedTimes {
 		fields = append(fields, path[0])
 	}
-	known := true
+	known, byName := true, false
+	note := func(read *template.Expression) {
+		// Inner variables can name any field, and so can the text of a context entry.
+		known = known && !strings.Contains(read.String(), "{{")
+		for _, path := range read.Paths() {
+			named := byName && slices.ContainsFunc(e.attestations, func(a attestation) bool { return a.name == path[0] })
+			if named && len(path) > 1 {
+				path = path[1:]
+			} else if named || path[0] != "image" && slices.Contains(c.variables.defined, path[0]) {
+				known = false
+			}
+			fields, known = append(fields, path[0]), known && !strings.Contains(path[0], ",")
+		}
+	}
 	for _, a := range e.attestations {
 		for _, conditions := range a.conditions {
-			conditions.Visit(func(read *template.Expression) {
-				// Inner variables can name any field, and so can the text of a context entry.
-				known = known && !strings.Contains(read.String(), "{{")
-				for _, path := range read.Paths() {
-					fields = append(fields, path[0])
-					known = known && !strings.Contains(path[0], ",") && (path[0] == "image" || !slices.Contains(c.variables.defined, path[0]))
-				}
-			})
+			conditions.Visit(note)
 		}
+	}
+	// Deny conditions reach a predicate through its attestation's name.
+	if byName = e.deny != nil; byName {
+		e.deny.Visit(note)
+		e.denyMessage.Visit(note)
 	}
 	if !known {
 		return ""

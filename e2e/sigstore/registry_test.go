@@ -124,7 +124,8 @@ func TestMutualTLSThroughAProxy(t *testing.T) {
 	defer proxy.Close()
 
 	cert := harness.WriteFile(t, "cert.pem", string(must(cryptoutils.MarshalCertificateToPEM(front.Certificate()))))
-	key := harness.WriteFile(t, "key.pem", string(must(cryptoutils.MarshalPrivateKeyToPEM(front.TLS.Certificates[0].PrivateKey))))
+	// As it is when cut out of a YAML file on Windows.
+	key := harness.WriteFile(t, "key.pem", "\ufeff  "+strings.ReplaceAll(string(must(cryptoutils.MarshalPrivateKeyToPEM(front.TLS.Certificates[0].PrivateKey))), "\n", "\r\n  "))
 	env := []string{"HTTPS_PROXY=" + proxy.URL, "NO_PROXY=none.test"}
 	args := append([]string{"verify", "registry.test/app:v1", "--registry-cacert", cert, "--registry-server-name", "127.0.0.1"}, keyTrust(t, signer.PublicKey(), false).flags...)
 	if o := run(t, harness.Binary(), env, args...); o.code == 0 {

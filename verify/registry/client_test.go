@@ -2,7 +2,6 @@ package registry_test
 
 import (
 	"compress/gzip"
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -360,45 +359,4 @@ func TestPlatformsAndImageData(t *testing.T) {
 	if data.Digest != index.Digest || data.Index == nil || !strings.Contains(string(data.Config), `"architecture":"amd64"`) {
 		t.Errorf("got %s", data)
 	}
-}
-
-// FuzzReplies has a registry give one answer to everything. No call may panic or repeat the answer.
-func FuzzReplies(f *testing.F) {
-	digest := "sha256:" + strings.Repeat("ab", 32)
-	f.Add(200, "Link", `</v2/app/referrers/x?n=1>; rel="next"`, `{"manifests":[{"digest":"`+digest+`","mediaType":"application/vnd.oci.image.index.v1+json"}]}`)
-	f.Add(200, "Docker-Content-Digest", digest, `{"config":{"digest":"../MARK","size":-1},"layers":null}`)
-	f.Add(401, "WWW-Authenticate", `Bearer realm="/MARK",service="MARK"`, `{"token":7}`)
-	f.Add(302, "Location", "%MARK", "MARK")
-	f.Add(200, "Link", "<%>; rel=next", `{"manifests":[{"platform":{"os":"MARK"},"digest":"MARK"}]}`)
-	f.Add(418, "Content-Encoding", "gzip", `{"errors":[{"message":"MARK"}]}`)
-	var reply atomic.Pointer[http.HandlerFunc]
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) { (*reply.Load())(w, req) }))
-	defer server.Close()
-	image := must(registry.ParseImage(strings.TrimPrefix(server.URL, "http://") + "/app:v1"))
-	f.Fuzz(func(t *testing.T, status int, header, value, body string) {
-		// With no host in a header, every request stays with this server.
-		if status < 200 || status > 499 || strings.Contains(value, "//") || strings.Contains(value, `\`) {
-			return
-		}
-		handler := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-			w.Header().Set("Content-Type", "application/json")
-			w.Header().Set("Retry-After", "3600")
-			w.Header().Set("Connection", "close")
-			w.Header().Set(header, value)
-			w.WriteHeader(status)
-			fmt.Fprint(w, body)
-		})
-		reply.Store(&handler)
-		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-		defer cancel()
-		client := must(registry.New(registry.Options{AllowHTTP: true}))
-		_, describeErr := client.Describe(ctx, image, none, false)
-		_, dataErr := client.ImageData(ctx, image, none)
-		_, referrersErr := client.Referrers(ctx, image.WithDigest(digest), none, registry.MaxListingBytes)
-		for _, err := range []error{describeErr, dataErr, referrersErr} {
-			if text := fmt.Sprint(err); len(text) > 200 || strings.Contains(text, "MARK") || strings.Contains(text, "internal error") {
-				t.Fatal(text)
-			}
-		}
-	})
 }

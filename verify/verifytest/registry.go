@@ -77,6 +77,9 @@ func (r *Registry) Close() {
 	r.server.Close()
 }
 
+// CloseConnections drops the clients' connections, and goes on serving.
+func (r *Registry) CloseConnections() { r.server.CloseClientConnections() }
+
 // Options returns client options that reach this registry.
 func (r *Registry) Options() registry.Options {
 	if !r.opts.TLS {
