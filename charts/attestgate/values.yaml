@@ -108,7 +108,7 @@ pprof: false
 # There is no CPU limit, because throttling the gate would delay every admission.
 resources:
   requests: {cpu: 100m, memory: 128Mi}
-  limits: {memory: 512Mi}
+  limits: {memory: 1Gi}
 
 ports: {webhook: 9443, metrics: 8000}
 # For clusters whose API server cannot reach the Pod network. The restricted profile forbids it.

@@ -11,10 +11,10 @@ func TestTheHeapStaysBelowTheContainersLimit(t *testing.T) {
 		file, text    string
 		present, want int64
 	}{
-		{"memory.max", "1000\n", 1000, 900},
+		{"memory.max", "1000\n", 1000, 800},
 		{"memory.max", "1000\n", 500, 500},
 		{"memory.max", "max\n", math.MaxInt64, math.MaxInt64},
-		{"memory/memory.limit_in_bytes", "1000\n", math.MaxInt64, 900},
+		{"memory/memory.limit_in_bytes", "1000\n", math.MaxInt64, 800},
 		{"memory/memory.limit_in_bytes", "9223372036854771712\n", math.MaxInt64, math.MaxInt64},
 		{"other", "1000\n", 2000, 2000},
 	} {

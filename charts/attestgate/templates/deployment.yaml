@@ -93,7 +93,7 @@ spec:
             {{- end }}
           env:
             {{- if dig "limits" "memory" "" .Values.resources }}
-            # Near the limit, the gate collects garbage instead of being killed. It lowers this by a tenth.
+            # Near the limit, the gate collects garbage instead of being killed. It lowers this by a fifth.
             - name: GOMEMLIMIT
               valueFrom:
                 resourceFieldRef: {resource: limits.memory, divisor: "1"}
