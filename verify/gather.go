@@ -39,19 +39,14 @@ type search struct {
 	inspect bool
 	// decoded is the memory that the verified predicates take.
 	decoded atomic.Int64
+
+	mu       sync.Mutex
+	listedAt []time.Time
 }
 
-// gathering is everything that was found for one query.
-type gathering struct {
-	findings []*Finding
-	// err is the first failure to list or to judge, in an order that does not vary.
-	err error
-	// listed is when the oldest of the listings was made.
-	listed time.Time
-}
-
-// gather fetches the sources, and the items in each, side by side, and judges them.
-func (s *search) gather(ctx context.Context) gathering {
+// gather fetches the sources, and the items in each, side by side, and judges them. The
+// error is the first failure to list or to judge, in an order that does not vary.
+func (s *search) gather(ctx context.Context) ([]*Finding, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	signed := sync.OnceFunc(func() {
@@ -60,61 +55,54 @@ func (s *search) gather(ctx context.Context) gathering {
 		}
 	})
 	groups := s.sources()
-	parts := make([]gathering, len(groups))
-	each(groups, func(i int, sources []Format) { parts[i] = s.read(ctx, sources, signed) })
-	g := parts[0]
-	for _, part := range parts[1:] {
-		g.findings, g.err = append(g.findings, part.findings...), cmp.Or(g.err, part.err)
-		if part.listed.Before(g.listed) {
-			g.listed = part.listed
-		}
-	}
-	slices.SortStableFunc(g.findings, func(a, b *Finding) int {
+	found, errs := make([][]*Finding, len(groups)), make([]error, len(groups))
+	each(groups, func(i int, sources []Format) { found[i], errs[i] = s.read(ctx, sources, signed) })
+	findings := slices.Concat(found...)
+	slices.SortStableFunc(findings, func(a, b *Finding) int {
 		return cmp.Or(cmp.Compare(b.Format, a.Format), a.SignedAt.Compare(b.SignedAt), cmp.Compare(a.ID, b.ID))
 	})
-	for _, f := range g.findings {
-		g.err = cmp.Or(g.err, f.Err)
+	for _, f := range findings {
+		errs = append(errs, f.Err)
 	}
-	return g
+	return findings, cmp.Or(errs...)
 }
 
 // read judges the items of some sources, and holds room for them from before they are
 // fetched until they are decoded.
-func (s *search) read(ctx context.Context, sources []Format, signed func()) gathering {
+func (s *search) read(ctx context.Context, sources []Format, signed func()) (findings []*Finding, err error) {
 	listings, release := s.listAll(ctx, sources)
 	defer release()
-	g := gathering{listed: s.v.opts.Now()}
 	var items []item
 	var size int64
 	for _, listed := range listings {
-		needed, bytes, err := s.needed(listed)
-		items, size, g.err = append(items, needed...), size+bytes, cmp.Or(g.err, err)
-		if err == nil && listed.at.Before(g.listed) {
-			g.listed = listed.at
-		}
+		needed, bytes, failed := s.needed(listed)
+		items, size, err = append(items, needed...), size+bytes, cmp.Or(err, failed)
+		s.mu.Lock()
+		s.listedAt = append(s.listedAt, listed.at)
+		s.mu.Unlock()
 	}
-	release, err := s.v.layers.take(ctx, s.host, size)
+	release, full := s.v.layers.take(ctx, s.host, size)
 	defer release()
-	if err != nil {
-		return gathering{err: err, listed: g.listed}
+	if full != nil {
+		return nil, full
 	}
 	// Layers that do not all fit the room take turns in it.
 	turns := semaphore.NewWeighted(registry.MaxBlobBytes)
-	g.findings = make([]*Finding, len(items))
+	findings = make([]*Finding, len(items))
 	each(items, func(i int, it item) {
 		if it.err == nil && it.layer.Size > smallBytes {
-			if it.err = s.named(ctx, turns.Acquire(ctx, it.layer.Size)); it.err == nil {
+			if it.err = s.v.registry.Named(ctx, s.store, turns.Acquire(ctx, it.layer.Size)); it.err == nil {
 				defer turns.Release(it.layer.Size)
 			}
 		}
-		if g.findings[i] = s.examine(ctx, it); g.findings[i].Verified() {
+		if findings[i] = s.examine(ctx, it); findings[i].Verified() {
 			signed()
 		}
 	})
-	if g.err == nil && !slices.ContainsFunc(g.findings, func(f *Finding) bool { return f.Err != nil }) {
-		g.err = s.decodeStatements(ctx, g.findings)
+	if err != nil || slices.ContainsFunc(findings, func(f *Finding) bool { return f.Err != nil }) {
+		return findings, err
 	}
-	return g
+	return findings, s.decodeStatements(ctx, findings)
 }
 
 // each calls do for the elements of a list side by side, and waits for them.
@@ -203,12 +191,4 @@ func (s *search) examine(ctx context.Context, it item) (f *Finding) {
 		f.Envelope = envelopeOf(layer)
 	}
 	return f
-}
-
-// named gives the bare error of a caller that stopped waiting the name of the registry.
-func (s *search) named(ctx context.Context, err error) error {
-	if err != nil && err == ctx.Err() { //nolint:errorlint // a wrapped one has its name
-		return registry.Unreachable("registry "+s.host, err)
-	}
-	return err
 }

@@ -120,7 +120,7 @@ func (s *search) list(ctx context.Context, source Format, limit int64) listing {
 		}
 		return entry, nil
 	})
-	listed.err = cmp.Or(s.named(ctx, err), listed.err)
+	listed.err = cmp.Or(s.v.registry.Named(ctx, s.store, err), listed.err)
 	return listed
 }
 

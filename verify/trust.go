@@ -99,21 +99,13 @@ func (v *Verifier) loadTrust(ctx context.Context, a *Authority) trust {
 	return t
 }
 
-// unavailableError hides its cause, which may hold a reply, from everything but [errors.Unwrap].
-type unavailableError struct {
-	text  string
-	cause error
-}
-
-func (e *unavailableError) Error() string { return e.text }
-func (e *unavailableError) Unwrap() error { return e.cause }
-
+// unavailable words a failure of a service other than a registry.
 func unavailable(party, otherwise string, err error) error {
 	_, isNetwork := errors.AsType[*url.Error](err)
 	if isNetwork || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) || errors.Is(err, registry.ErrFenced) {
 		return registry.Unreachable("the "+party, err)
 	}
-	return &unavailableError{"the " + party + " " + otherwise, err}
+	return registry.Reworded("the "+party+" "+otherwise, err)
 }
 
 // serviceTransport reaches logs and TUF with the registries' certificates, but under their own names.

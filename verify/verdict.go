@@ -20,15 +20,15 @@ const (
 
 // answer gathers the evidence and turns it into a result, with its lifetime and its size.
 func (s *search) answer(ctx context.Context) (entry cache.Entry[*Result], findings []*Finding, err error) {
-	g := s.gather(ctx)
+	findings, err = s.gather(ctx)
 	// A signature passes on one valid piece. Conditions have to see every statement.
-	if g.err != nil && (s.PredicateType != "" || !slices.ContainsFunc(g.findings, (*Finding).Verified)) {
-		return entry, g.findings, g.err
+	if err != nil && (s.PredicateType != "" || !slices.ContainsFunc(findings, (*Finding).Verified)) {
+		return entry, findings, err
 	}
 	result, now := &Result{}, s.v.opts.Now()
 	entry = cache.Entry[*Result]{Value: result, TTL: s.v.opts.PassTTL, Size: 512 + s.decoded.Load()}
 	closest := NoMismatch
-	for _, f := range g.findings {
+	for _, f := range findings {
 		if closest = max(closest, f.Mismatch); !f.Verified() {
 			continue
 		}
@@ -42,17 +42,17 @@ func (s *search) answer(ctx context.Context) (entry cache.Entry[*Result], findin
 	}
 	if len(result.Signers) == 0 {
 		s.refuse(ctx, result, closest)
-		entry.TTL = refusalTTL - now.Sub(g.listed)
-		return entry, g.findings, nil
+		entry.TTL = refusalTTL - now.Sub(slices.MinFunc(s.listedAt, time.Time.Compare))
+		return entry, findings, nil
 	}
 	slices.Sort(result.Signers)
 	result.Signers = slices.Compact(result.Signers)
 	result.Statements = inOrder(result.Statements)
-	if g.err != nil {
+	if err != nil {
 		entry.TTL = min(entry.TTL, partialTTL)
 	}
 	entry.RefreshAfter = entry.TTL * 4 / 5
-	return entry, g.findings, nil
+	return entry, findings, nil
 }
 
 // refuse words a refusal after the evidence that came closest to passing.

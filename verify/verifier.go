@@ -174,7 +174,7 @@ func (v *Verifier) Verify(ctx context.Context, q Query) (*Result, error) {
 	if err != nil && err == ctx.Err() && q.Authority.rekor != nil { //nolint:errorlint // a wrapped one has its name
 		return nil, registry.Unreachable("registry "+s.host+" or the transparency log "+q.Authority.rekor.Host, err)
 	}
-	return result, s.named(ctx, err)
+	return result, v.registry.Named(ctx, s.store, err)
 }
 
 var errNoAuthority = errors.New("the query has no authority")
@@ -194,7 +194,7 @@ func (v *Verifier) begin(ctx context.Context, q Query) (_ context.Context, s *se
 	if err == nil && q.Authority != nil {
 		s.trust = v.loadTrust(ctx, q.Authority)
 	}
-	return ctx, s, s.named(ctx, err)
+	return ctx, s, v.registry.Named(ctx, s.store, err)
 }
 
 // Prefetch starts to fetch the evidence that q needs, unless it is large, and returns at once,
@@ -243,6 +243,5 @@ func (v *Verifier) List(ctx context.Context, q Query) ([]*Finding, error) {
 		return nil, err
 	}
 	s.inspect = true
-	g := s.gather(ctx)
-	return g.findings, g.err
+	return s.gather(ctx)
 }

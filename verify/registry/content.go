@@ -89,7 +89,7 @@ func (c *Client) Describe(ctx context.Context, image Image, creds Credentials, f
 		found, err := c.describe(ctx, image, creds)
 		return cache.Entry[Descriptor]{Value: found, TTL: ttl}, err
 	})
-	return found, c.named(ctx, image, err)
+	return found, c.Named(ctx, image, err)
 }
 
 func (c *Client) describe(ctx context.Context, image Image, creds Credentials) (Descriptor, error) {
@@ -191,7 +191,7 @@ func (c *Client) fetch(ctx context.Context, image Image, creds Credentials, reso
 		entry.Value, entry.Size = r.body, int64(cap(r.body))
 		return entry, nil
 	})
-	return body, c.named(ctx, image, err)
+	return body, c.Named(ctx, image, err)
 }
 
 // shared is a cache's Get, which first waits out the caller's rate limit if it has to load.

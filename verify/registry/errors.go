@@ -12,13 +12,12 @@ import (
 	"syscall"
 )
 
-// ErrNotFound is the cause of an error about something that the registry says it does not have.
-var ErrNotFound = errors.New("not found")
-
-// ErrTooLarge is the cause of an error about a reply that is larger than its caller allowed.
-var ErrTooLarge = errors.New("too large")
-
 var (
+	// ErrNotFound is the cause of an error about something that the registry says it does not have.
+	ErrNotFound = errors.New("not found")
+	// ErrTooLarge is the cause of an error about a reply that is larger than its caller allowed.
+	ErrTooLarge = errors.New("too large")
+
 	errPlainHTTP  = errors.New("plain HTTP is not allowed (see --allow-http-registry)")
 	errRedirects  = fmt.Errorf("more than %d redirects", maxRedirects)
 	errTokenMoved = errors.New("its token service redirects to another host")
@@ -57,25 +56,21 @@ func refusesPath(err error) bool {
 		slices.Contains([]int{http.StatusBadRequest, http.StatusMethodNotAllowed, http.StatusNotAcceptable, http.StatusNotImplemented}, e.status))
 }
 
-type sizeError struct {
-	host  string
-	limit int64
-}
+// Reworded returns an error that reads as text alone. Its cause, which may hold ports,
+// URLs or a reply, is left to [errors.Is] and [errors.Unwrap].
+func Reworded(text string, cause error) error { return &reworded{text, cause} }
 
-func (e *sizeError) Error() string {
-	return fmt.Sprintf("registry %s sent a reply of more than %d bytes", e.host, e.limit)
-}
-
-func (e *sizeError) Unwrap() error { return ErrTooLarge }
-
-// unreachableError replaces the text of a network error, which holds ports and URLs.
-type unreachableError struct {
+type reworded struct {
 	text  string
 	cause error
 }
 
-func (e *unreachableError) Error() string { return e.text }
-func (e *unreachableError) Unwrap() error { return e.cause }
+func (e *reworded) Error() string { return e.text }
+func (e *reworded) Unwrap() error { return e.cause }
+
+func tooLarge(host string, limit int64) error {
+	return Reworded(fmt.Sprintf("registry %s sent a reply of more than %d bytes", host, limit), ErrTooLarge)
+}
 
 // Unreachable words a failure to reach party ("registry example.com") so that it
 // reads the same each time and holds nothing that was sent or received.
@@ -102,7 +97,7 @@ func Unreachable(party string, err error) error {
 			why = "was not read: " + own.Error()
 		}
 	}
-	return &unreachableError{party + " " + why, err}
+	return Reworded(party+" "+why, err)
 }
 
 func isTimeout(err error) bool {
@@ -115,8 +110,8 @@ func isNotTLS(err error) bool {
 	return isRecord || errors.Is(err, http.ErrSchemeMismatch)
 }
 
-// named gives the bare error of a caller that stopped waiting the name of the registry.
-func (c *Client) named(ctx context.Context, image Image, err error) error {
+// Named gives the bare error of a caller that stopped waiting the name of the image's registry.
+func (c *Client) Named(ctx context.Context, image Image, err error) error {
 	if err != nil && err == ctx.Err() { //nolint:errorlint // a wrapped one has its name
 		return Unreachable("registry "+c.Host(image), err)
 	}

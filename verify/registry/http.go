@@ -154,7 +154,7 @@ func (e *endpoint) sendOnce(ctx context.Context, c call) (*reply, error) {
 
 func (e *endpoint) readBody(resp *http.Response, limit int64) ([]byte, error) {
 	if resp.ContentLength > limit {
-		return nil, &sizeError{e.host, limit}
+		return nil, tooLarge(e.host, limit)
 	}
 	// A large body is never copied to grow, since its caller has made room for it only once.
 	expected := max(resp.ContentLength, 0)
@@ -164,7 +164,7 @@ func (e *endpoint) readBody(resp *http.Response, limit int64) ([]byte, error) {
 	buffer := bytes.NewBuffer(make([]byte, 0, expected+bytes.MinRead))
 	// One byte more than wanted shows whether there is more.
 	if size, err := buffer.ReadFrom(io.LimitReader(resp.Body, limit+1)); size > limit {
-		return nil, &sizeError{e.host, limit}
+		return nil, tooLarge(e.host, limit)
 	} else if err != nil {
 		return nil, e.unreachable(err)
 	}

@@ -106,7 +106,7 @@ func (l *layout) blob(digest string, limit int64) ([]byte, error) {
 		file := filepath.Join(dir, "blobs", strings.Replace(digest, ":", "/", 1))
 		if info, err := os.Stat(file); validDigest(digest) && err == nil && info.Mode().IsRegular() {
 			if info.Size() > limit {
-				return nil, &sizeError{layoutHost, limit}
+				return nil, tooLarge(layoutHost, limit)
 			}
 			return os.ReadFile(file)
 		}

@@ -54,7 +54,7 @@ func (c *Client) Referrers(ctx context.Context, image Image, creds Credentials, 
 	if err == nil {
 		c.hasReferrers.Put(host, cache.Entry[bool]{Value: true, TTL: endpointTTL})
 	}
-	return referrers, c.named(ctx, image, err)
+	return referrers, c.Named(ctx, image, err)
 }
 
 func (c *Client) referrersByAPI(ctx context.Context, image Image, creds Credentials, budget int64) (all []Descriptor, err error) {
