@@ -215,6 +215,19 @@ func crd(kind string) string {
 		schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`, kind, strings.ToLower(kind))
 }
 
+func TestAGlobalContextEntryIsNotReadyOnceItsResourceIsRefused(t *testing.T) {
+	s := newScene(t)
+	definition := s.apply(crd("Fad"))
+	s.StartGate(t)
+	entry := s.Apply(t, "{apiVersion: kyverno.io/v2, kind: GlobalContextEntry, metadata: {name: fads}, spec: {kubernetesResource: {group: example.com, version: v1, resource: fads}}}")[0]
+	defer s.delete(entry)
+	s.WaitFor(t, entry, "Ready", "True")
+	s.delete(definition)
+	s.WaitFor(t, entry, "Ready", "False")
+	s.apply(crd("Fad"))
+	s.WaitFor(t, entry, "Ready", "True")
+}
+
 func TestGlobalContextEntriesFeedRules(t *testing.T) {
 	s := newScene(t)
 	s.startPair()

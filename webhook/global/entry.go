@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -100,13 +101,18 @@ func (e *entry) watch(ctx context.Context, c *cluster.Cluster, watched api.Watch
 		return keyed{object.GetNamespace() + "/" + object.GetName(), cluster.ToObject(object)}
 	}, func() {
 		<-started
+		// The last objects stand in while the API server is away, but not once it refuses them.
+		err := mirror.Err()
+		if !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err) {
+			err = mirror.Wait(ctx)
+		}
 		e.set(func() any {
 			objects := []any{}
 			for _, value := range slices.SortedFunc(slices.Values(mirror.Values()), func(a, b keyed) int { return cmp.Compare(a.key, b.key) }) {
 				objects = append(objects, value.object)
 			}
 			return objects
-		}, mirror.Wait(ctx))
+		}, err)
 	})
 }
 

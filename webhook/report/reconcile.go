@@ -75,7 +75,11 @@ func (s *scanner) reconcile(ctx context.Context, key subject) error {
 	var scanned []wgpolicy.Result
 	exists, err := s.visit(ctx, plan, key, func(resource cluster.Resource, object policy.Object) {
 		owner.APIVersion = resource.GroupVersion().String()
-		scanned = append(scanned, s.judge(ctx, plan.set, resource, object)...)
+		results := s.judge(ctx, plan.set, resource, object)
+		scanned = slices.Grow(scanned, len(results))
+		for _, result := range results {
+			scanned = append(scanned, result.Entry(policy.Scan, time.Unix(0, 0))) // the time is no part of the Sum
+		}
 	})
 	absent := watched.version == "" && checked.version == ""
 	if err != nil || absent && len(scanned) == 0 {
@@ -164,8 +168,7 @@ func (s *scanner) exists(ctx context.Context, k *kind, key subject, owner corev1
 	return object != nil && object.UID == owner.UID, err
 }
 
-// judge returns an object's entries, without their times.
-func (s *scanner) judge(ctx context.Context, set *policy.Set, resource cluster.Resource, object policy.Object) []wgpolicy.Result {
+func (s *scanner) judge(ctx context.Context, set *policy.Set, resource cluster.Resource, object policy.Object) []policy.Result {
 	if !s.Judges(ctx, object) {
 		return nil
 	}
@@ -174,10 +177,5 @@ func (s *scanner) judge(ctx context.Context, set *policy.Set, resource cluster.R
 	defer cancel()
 	request := policy.NewRequest(object)
 	request.Source, request.Resource = policy.Scan, resource.GroupVersionResource
-	results := s.Engine.Validate(ctx, set, request)
-	entries := make([]wgpolicy.Result, len(results))
-	for i, result := range results {
-		entries[i] = result.Entry(policy.Scan, time.Unix(0, 0))
-	}
-	return entries
+	return s.Engine.Validate(ctx, set, request)
 }

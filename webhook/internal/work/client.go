@@ -5,10 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"net/http"
 	"path"
 	"strconv"
+	"time"
 
 	jsonv2 "github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -24,8 +26,12 @@ import (
 	"github.com/attestgate/attestgate/webhook/cluster"
 )
 
-// pageSize bounds how many objects of a list are in memory at once.
-const pageSize = "100"
+const (
+	// pageSize bounds how many objects of a list are in memory at once.
+	pageSize = "100"
+	// requestTimeout is the API server's own limit.
+	requestTimeout = time.Minute
+)
 
 // ErrUnserved says that the cluster serves a kind in no version, and that this is not for want of an answer.
 var ErrUnserved = errors.New("the cluster does not serve the kind")
@@ -179,12 +185,21 @@ func send(ctx context.Context, request *rest.Request, body, reply any) error {
 		}
 		request.Body(text)
 	}
-	result := request.Do(ctx)
-	if err := result.Error(); err != nil || reply == nil {
+	if _, partial := reply.(*metav1.PartialObjectMetadata); partial {
+		request.SetHeader("Accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json")
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	stream, err := request.Stream(ctx)
+	if err != nil {
 		return err
 	}
-	text, _ := result.Raw()
-	return jsonv2.Unmarshal(text, reply, jsontext.AllowInvalidUTF8(true))
+	defer stream.Close()
+	if reply == nil {
+		_, _ = io.Copy(io.Discard, stream) // the write is made, and this only frees the connection
+		return nil
+	}
+	return jsonv2.UnmarshalRead(stream, reply, jsontext.AllowInvalidUTF8(true))
 }
 
 // item is an object whose managedFields, often half of it, are still text.
