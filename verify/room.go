@@ -50,10 +50,10 @@ func (r room) take(ctx context.Context, host string, size int64) (release func()
 	}, nil
 }
 
-// defaultCacheBytes is a quarter of the process's memory limit, which is taken to be at least 512 MiB.
+// defaultCacheBytes is an eighth of the process's memory limit, which is taken to be at least 1 GiB.
 func defaultCacheBytes() int64 {
 	if limit := debug.SetMemoryLimit(-1); limit != math.MaxInt64 {
-		return max(limit, 512<<20) / 4
+		return max(limit, 1<<30) / 8
 	}
 	return 128 << 20
 }

@@ -32,7 +32,7 @@ type Options struct {
 	PassTTL time.Duration
 	// NoCache makes every query behave as if it had NoCache set.
 	NoCache bool
-	// MaxEntries and MaxBytes bound the cache of results; default 50,000, and 128 MiB or a quarter
+	// MaxEntries and MaxBytes bound the cache of results; default 50,000, and 128 MiB or an eighth
 	// of GOMEMLIMIT if that is more. One result's predicates may take 96 MiB, or three quarters of more.
 	MaxEntries int
 	MaxBytes   int64

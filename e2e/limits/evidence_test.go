@@ -13,7 +13,8 @@ import (
 )
 
 const (
-	chartMiB = 512
+	// evidenceMiB is half of the chart's memory limit. Requests and policies have the rest.
+	evidenceMiB = 512
 	// component takes 527 bytes decoded, by the verifier's estimate.
 	component = `{"name":"example.com/module","version":"v1.2.3","purl":"pkg:golang/example.com/module@v1.2.3"}`
 )
@@ -34,7 +35,7 @@ func (in inputs) attested(by *verifytest.Signer, images ...registry.Image) []str
 	rule := fmt.Sprintf(`verifyImages: [{imageReferences: ['*'], attestations: [{type: sbom, attestors: [{entries: [{keys: {publicKeys: %q}}]}],
   conditions: [{all: [{key: "{{ length(components) }}", operator: GreaterThan, value: 0}]}]}]}]`, by.PublicKey())
 	apply := in.apply(rule, pod(`"containers":[`+strings.Join(containers, ",")+"]"))
-	return append([]string{"/usr/bin/env", "GOGC=100", fmt.Sprintf("GOMEMLIMIT=%dMiB", chartMiB*8/10)}, append(apply, "--trusted-root", in.file(string(sigstore.TrustedRoot())))...)
+	return append([]string{"/usr/bin/env", "GOGC=100", fmt.Sprintf("GOMEMLIMIT=%dMiB", evidenceMiB*8/10)}, append(apply, "--trusted-root", in.file(string(sigstore.TrustedRoot())))...)
 }
 
 func init() {
@@ -78,8 +79,8 @@ func TestLimitsTogether(t *testing.T) {
 			var seconds float64
 			var peak int
 			must(fmt.Sscanf(in.cost(in.attested(by, images...), ""), "%f s, %d MiB", &seconds, &peak))
-			if t.Logf("%d images: %.2f s, %d MiB", c.images, seconds, peak); peak > chartMiB {
-				t.Errorf("that is more than the chart's %d MiB", chartMiB)
+			if t.Logf("%d images: %.2f s, %d MiB", c.images, seconds, peak); peak > evidenceMiB {
+				t.Errorf("that is more than %d MiB", evidenceMiB)
 			}
 		})
 	}
