@@ -65,6 +65,13 @@ func TestFailureActionOverrides(t *testing.T) {
 			t.Errorf("in %s: refused is %t", namespace, d.refused())
 		}
 	}
+	// A rule's own action outranks the policy's overrides.
+	for action, refused := range map[string]bool{"": false, "failureAction: Enforce, ": true} {
+		set := ruleSet(t, "validate: {"+action+"deny: {}}", "spec.validationFailureActionOverrides=[{action: Audit, namespaces: [shop]}]")
+		if d := decide(&policy.Engine{}, set, policy.NewRequest(podOf(t, "a"))); d.refused() != refused {
+			t.Errorf("with %q: refused is %t", action, d.refused())
+		}
+	}
 }
 
 func TestAValueCannotAddAPatchOperation(t *testing.T) {

@@ -52,7 +52,7 @@ func (a failureAction) in(ev *evaluation) (bool, error) {
 	return a.enforce, nil
 }
 
-// failureAction compiles an action and its overrides; what is left out is inherited.
+// failureAction compiles an action and its overrides. A rule that names an action inherits no override.
 // The field names start with prefix: failure in a rule, validationFailure in a policy.
 func (c *compiler) failureAction(action string, overrides []api.FailureActionOverride, inherited failureAction, path *field.Path, prefix string) failureAction {
 	compiled := inherited
@@ -62,7 +62,7 @@ func (c *compiler) failureAction(action string, overrides []api.FailureActionOve
 			c.warn(path.Child(prefix+"Action"), action+" is read as "+chosen)
 		}
 	}
-	if len(overrides) > 0 {
+	if action != "" || len(overrides) > 0 {
 		compiled.overrides = nil
 	}
 	for i, o := range overrides {

@@ -3,6 +3,7 @@ package policy
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"net/http"
 	"path"
 	"slices"
@@ -39,7 +40,7 @@ func (c *compiler) celGuard(conditions []v1.MatchCondition, path *field.Path) gu
 
 func (c *compiler) celProgram(spec cel.Spec, path *field.Path) *cel.Program {
 	program, err := cel.Compile(spec)
-	c.policy.managedFields = c.policy.managedFields || slices.ContainsFunc(spec.ObjectPaths(), reachesManagedFields)
+	c.policy.managedFields = c.policy.managedFields || slices.ContainsFunc(cel.ReadsOf(fmt.Sprint(spec)).Paths, reachesManagedFields)
 	if c.check(path, err) && (len(c.policy.Rules) == 0 || !c.policy.Rules[len(c.policy.Rules)-1].derived()) {
 		for _, warning := range program.Warnings {
 			c.policy.Warnings = append(c.policy.Warnings, path.String()+": "+warning)
@@ -64,7 +65,10 @@ func (c *compiler) celRule(rule *Rule, path *field.Path) body {
 		ParamKind: spec.ParamKind, Variables: spec.Variables, MatchConditions: rule.Spec.CELPreconditions,
 		Validations: spec.Expressions, AuditAnnotations: spec.AuditAnnotations,
 	}
-	rule.opaqueReads = program.ObjectPaths()
+	reads, use := cel.ReadsOf(program.Deciding()), &c.variables
+	rule.opaqueReads = reads.Paths
+	use.object, use.absence, use.change = reads.Object, reads.Absence, use.change || reads.Change
+	use.celUser = reads.User
 	return celValidation{
 		program: c.celProgram(program, path),
 		params:  c.celParams(spec.ParamKind, spec.ParamRef, path.Child("paramRef")),

@@ -1,8 +1,6 @@
 package policy
 
 import (
-	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -14,12 +12,6 @@ import (
 	"github.com/attestgate/attestgate/policy/internal/pattern"
 	"github.com/attestgate/attestgate/policy/internal/template"
 	"github.com/attestgate/attestgate/policy/internal/tree"
-)
-
-var (
-	celReadsObject = regexp.MustCompile(`\bobject\b`)
-	celReadsChange = regexp.MustCompile(`\b(oldObject|request\.operation)\b`)
-	celReadsUser   = regexp.MustCompile(`\b(request\.userInfo|authorizer)\b`)
 )
 
 func (c *compiler) validateRule(rule *Rule, source any, path *field.Path) {
@@ -46,20 +38,20 @@ func (c *compiler) validateRule(rule *Rule, source any, path *field.Path) {
 	default:
 		rule.body = c.validation(form, api.ForEachValidation{Pattern: v.Pattern, AnyPattern: v.AnyPattern, Deny: v.Deny}, v.ForEach, w, path)
 	}
+	c.classify(rule, form, tree.Text(source))
+}
 
-	use = c.variables
-	use.user = use.user || rule.match.ReadsUser() || rule.exclude.ReadsUser()
-	if form == "cel" {
-		// Printed plainly, since JSON would glue the n of a line break to the next word.
-		text := fmt.Sprint(tree.Get(source, "validate", "cel"), tree.Get(source, "celPreconditions"))
-		use.object, use.change = celReadsObject.MatchString(text), use.change || celReadsChange.MatchString(text)
-		use.user = use.user || celReadsUser.MatchString(text)
-	}
-	guardsRequests := form == "deny" || form == "cel" || form == "foreach" && strings.Contains(tree.Text(tree.Get(source, "validate")), `"deny":`)
-	rule.aboutState = !guardsRequests || use.object && !use.user
-	// Without operations, only a rule that can be about the deletion itself sees deletions.
+// classify tells a rule about an object's state from one that guards requests, by what it reads.
+func (c *compiler) classify(rule *Rule, form, source string) {
+	use := c.variables
+	readsUser := use.user || use.celUser || rule.match.ReadsUser() || rule.exclude.ReadsUser()
+	canGuard := form == "deny" || form == "cel" || form == "foreach" && strings.Contains(source, `"deny":`)
+	rule.aboutState = !canGuard || use.object && !readsUser
+
+	// Without operations, only a rule that can be about the deletion itself sees deletions: a violator must be able to go.
+	namesDeletion := use.absence || use.change && strings.Contains(source, "DELETE")
 	rule.operations = append(rule.operations, "CONNECT")
-	if form == "deny" && (!rule.aboutState || use.change) || guardsRequests && use.change && strings.Contains(tree.Text(source), "DELETE") {
+	if canGuard && (!use.object || namesDeletion) || form == "deny" && (readsUser || use.change) {
 		rule.operations = append(rule.operations, "DELETE")
 	}
 }

@@ -87,3 +87,28 @@ func TestAViolatorMayImproveButGainNoViolatingContainer(t *testing.T) {
 	decide(&policy.Engine{}, set, debug(false)).expect(t, "skip")
 	decide(&policy.Engine{}, set, debug(true)).expectRefused(t)
 }
+
+func TestARuleThatCanBeAboutADeletionSeesIt(t *testing.T) {
+	cel := func(expression string) string {
+		return `validate: {cel: {expressions: [{message: the object is frozen, expression: "` + expression + `"}]}}`
+	}
+	each := func(object string) string {
+		return "validate: {foreach: [{list: request." + object + ".spec.containers, deny: {}}]}"
+	}
+	for rule, want := range map[string]string{
+		cel("false"):          "fail",
+		cel("object != null"): "fail",
+		cel("null != object && object.kind == 'Pod'"):       "fail",
+		cel("request.operation in ['CREATE', 'UPDATE']"):    "fail",
+		cel("oldObject == null || oldObject.kind != 'Pod'"): "fail",
+		each("oldObject"):                                         "fail",
+		cel("object.kind != 'Pod'"):                               "",
+		cel("null != object.spec"):                                "",
+		cel("oldObject == null || oldObject.spec == object.spec"): "",
+		each("object"):                                            "",
+	} {
+		t.Run(rule, func(t *testing.T) {
+			decide(&policy.Engine{}, ruleSet(t, rule), deletionOf(podOf(t, "a"))).expect(t, want)
+		})
+	}
+}

@@ -28,7 +28,9 @@ type variableUse struct {
 	origins template.Origins
 	// user, object and change say that the rule reads the sender, the object, and the operation or old object.
 	user, object, change bool
-	managedFields        bool
+	// celUser is user for CEL, which may run in a scan, and absence says that CEL asks whether there is an object.
+	celUser, absence bool
+	managedFields    bool
 }
 
 func newVariableUse() variableUse {

@@ -56,21 +56,29 @@ func TestASendersWildcardCountsOnlyAgainstTheSender(t *testing.T) {
 }
 
 func TestG27_ASendersWildcardEarnsNoException(t *testing.T) {
-	for operator, want := range map[string]string{"AllIn": "fail", "AllNotIn": "fail"} {
-		written := &api.PolicyException{}
-		if err := tree.Into(parseObject(t, `{spec: {exceptions: [{policyName: p, ruleNames: [r]}], match: {resources: {kinds: [Pod]}},
-			conditions: {all: [{key: '{{ request.object.spec.verbs }}', operator: `+operator+`, value: [get]}]}}}`), written); err != nil {
-			t.Fatal(err)
-		}
-		exception, err := policy.CompileException(written)
-		if err != nil {
-			t.Fatal(err)
-		}
-		set := policy.NewSet(ruleSet(t, "validate: {deny: {}}").Policies(), []*policy.Exception{exception})
-		decide(&policy.Engine{}, set, wildRequest(t)).expect(t, want)
-		plain := map[string]any{"AllIn": []any{"get"}, "AllNotIn": []any{"list"}}[operator]
-		decide(&policy.Engine{}, set, policy.NewRequest(edited(podOf(t, "a"), "spec.verbs", plain))).expect(t, "skip")
+	for operator, excepted := range map[string]string{"AllIn": "get", "AllNotIn": "list"} {
+		set := deniedUnless(t, "{all: [{key: '{{ request.object.spec.verbs }}', operator: "+operator+", value: [get]}]}")
+		decide(&policy.Engine{}, set, wildRequest(t)).expectRefused(t)
+		decide(&policy.Engine{}, set, policy.NewRequest(edited(podOf(t, "a"), "spec.verbs", []any{excepted}))).expect(t, "skip")
 	}
+}
+
+func TestG27_AnExceptionForAnyOfNothingCoversNothing(t *testing.T) {
+	decide(&policy.Engine{}, deniedUnless(t, "{any: []}"), wildRequest(t)).expectRefused(t)
+}
+
+// deniedUnless refuses every Pod for which an exception's conditions do not hold.
+func deniedUnless(t *testing.T, conditions string) *policy.Set {
+	written := &api.PolicyException{}
+	text := "{spec: {exceptions: [{policyName: p, ruleNames: [r]}], match: {resources: {kinds: [Pod]}}, conditions: " + conditions + "}}"
+	if err := tree.Into(parseObject(t, text), written); err != nil {
+		t.Fatal(err)
+	}
+	exception, err := policy.CompileException(written)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return policy.NewSet(ruleSet(t, "validate: {deny: {}}").Policies(), []*policy.Exception{exception})
 }
 
 func TestASendersTextIsNoExpression(t *testing.T) {

@@ -74,9 +74,9 @@ type GlobalReference struct {
 	JMESPath string `json:"jmesPath,omitempty"`
 }
 
-// Conditions hold when all of All do, and one of Any if there are any.
+// Conditions hold when all of All do, and one of Any if it is given.
 type Conditions struct {
-	Any []Condition `json:"any,omitempty"`
+	Any []Condition `json:"any,omitzero"`
 	All []Condition `json:"all,omitempty"`
 }
 

@@ -21,7 +21,10 @@ func CompileImages(patterns []string, exempt bool) Images {
 	compiled := Images{exempt: exempt}
 	for _, pattern := range patterns {
 		if host, path, found := strings.Cut(pattern, "/"); found && isHost(host) {
-			pattern = strings.ToLower(host) + "/" + path
+			if host = strings.ToLower(host); slices.Contains(registry.DockerHubHosts, strings.TrimSuffix(host, ":443")) {
+				host = registry.DockerHub
+			}
+			pattern = host + "/" + path
 		}
 		compiled.patterns = append(compiled.patterns, pattern)
 	}

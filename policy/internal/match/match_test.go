@@ -78,6 +78,8 @@ func TestG6_ImagePatterns(t *testing.T) {
 	}{
 		{"docker.io/library/nginx*", "nginx", true, true},
 		{"docker.io/library/nginx", "index.docker.io/library/nginx:1", true, true},
+		{"registry-1.docker.io/library/*", "nginx", true, true},
+		{"registry.*/*", "nginx", false, false},
 		{"Registry.Example.com/*", "REGISTRY.example.com/app", true, true},
 		{"registry.example.com/*", "registry.example.com.evil.test/app", false, false},
 		{"*.example.com/*", "evil.test/a.example.com/app", true, false},
