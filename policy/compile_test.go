@@ -106,3 +106,11 @@ func TestRoutesCoverWhatRulesSelect(t *testing.T) {
 		}
 	}
 }
+
+func TestARouteHoldsTheNamespaceLabelsOfEveryFilter(t *testing.T) {
+	set := ruleSet(t, `match: {all: [{resources: {kinds: [Pod], namespaceSelector: {matchLabels: {a: x}}}},
+		{resources: {namespaceSelector: {matchLabels: {b: z}}}}]}, validate: {deny: {}}`)
+	if got := asJSON(set.Policies()[0].Rules[0].Routes()[0].NamespaceSelector); got != `{"matchLabels":{"a":"x","b":"z"}}` {
+		t.Errorf("got %s", got)
+	}
+}

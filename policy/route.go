@@ -7,6 +7,7 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/attestgate/attestgate/policy/api"
@@ -78,7 +79,7 @@ func (r *Rule) routesFor(filters []*match.Filter) (routes []Route) {
 			exact := f.NamespaceSelector.Exact
 			selector.MatchExpressions = append(selector.MatchExpressions, exact.MatchExpressions...)
 			if len(exact.MatchLabels) > 0 {
-				selector.MatchLabels = exact.MatchLabels
+				selector.MatchLabels = labels.Merge(selector.MatchLabels, exact.MatchLabels)
 			}
 		}
 	}
