@@ -1,7 +1,6 @@
 package offline
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"maps"
@@ -10,8 +9,6 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
 
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
@@ -35,8 +32,7 @@ func (f *File) Apply(edits []Edit) ([]byte, error) {
 	if len(edits) == 0 {
 		return f.Data, nil
 	}
-	mark, charset := encodingOf(f.Data)
-	text, decodeErr := charset.NewDecoder().Bytes(f.Data[len(mark):])
+	text, charset := decode(f.Data)
 	// Aliases of one anchor lead to one place.
 	insertions, wanted := map[int]string{}, map[*Document]any{}
 	var root *yaml.Node
@@ -57,11 +53,10 @@ func (f *File) Apply(edits []Edit) ([]byte, error) {
 		edited, copied = append(append(edited, text[copied:at]...), insertions[at]...), at
 	}
 	edited, encodeErr := charset.NewEncoder().Bytes(append(edited, text[copied:]...))
-	edited = append([]byte(mark), edited...)
 
 	// The result is read back, since a value may share its anchor with another field.
 	documents, err := Parse(f.Name, edited)
-	if err := cmp.Or(decodeErr, encodeErr, err); err != nil {
+	if err := cmp.Or(encodeErr, err); err != nil {
 		return nil, fmt.Errorf("%s: the edit would break the file: %w", f.Name, err)
 	}
 	asWanted := func(before, after *Document) bool {
@@ -71,18 +66,4 @@ func (f *File) Apply(edits []Edit) ([]byte, error) {
 		return nil, fmt.Errorf("%s: another field would change too, such as one that shares a YAML anchor; write the value on its own", f.Name)
 	}
 	return edited, nil
-}
-
-// encodingOf returns a file's byte order mark, and the encoding of what follows it.
-func encodingOf(data []byte) (string, encoding.Encoding) {
-	for mark, charset := range map[string]encoding.Encoding{
-		byteOrderMark: encoding.Nop,
-		"\xff\xfe":    unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM),
-		"\xfe\xff":    unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM),
-	} {
-		if bytes.HasPrefix(data, []byte(mark)) {
-			return mark, charset
-		}
-	}
-	return "", encoding.Nop
 }

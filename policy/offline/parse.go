@@ -14,8 +14,8 @@ import (
 	jsonv2 "github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/attestgate/attestgate/policy/internal/parallel"
 	"github.com/attestgate/attestgate/policy/internal/tree"
@@ -54,16 +54,13 @@ func (s section) errorAt(line int, cause error) error {
 }
 
 // Parse reads the objects of a YAML or JSON file as kubectl does. Empty
-// documents are left out, and a List gives its items.
+// documents are left out, and a List gives its items. They keep data, to find lines in it.
 func Parse(file string, data []byte) ([]*Document, error) {
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", file, err)
-	}
+	text, _ := decode(data)
 	var aliasBudget atomic.Int64
 	aliasBudget.Store(maxAliasBytes + 4*int64(len(text)))
 	groups, err := parallel.Map(section{file: file, text: text}.split(), func(s section) ([]*Document, error) {
-		// Files that were joined each bring their own mark.
+		// A file may start with a mark, and so may each file that was joined to it.
 		if bytes.HasPrefix(s.text, []byte(byteOrderMark)) {
 			_, s = s.cut(len(byteOrderMark))
 		}
@@ -75,6 +72,17 @@ func Parse(file string, data []byte) ([]*Document, error) {
 	return slices.Concat(groups...), err
 }
 
+// decode returns a file's text with its byte order mark, and the encoding that writes it back.
+func decode(data []byte) ([]byte, encoding.Encoding) {
+	order, isUTF16 := map[string]unicode.Endianness{"\xff\xfe": unicode.LittleEndian, "\xfe\xff": unicode.BigEndian}[string(data[:min(len(data), 2)])]
+	if !isUTF16 {
+		return data, encoding.Nop
+	}
+	charset := unicode.UTF16(order, unicode.IgnoreBOM)
+	text, _ := charset.NewDecoder().Bytes(data) // it replaces what is not valid
+	return text, charset
+}
+
 // split cuts at the lines that kubectl takes for separators, so that the parts can be parsed side by side.
 func (s section) split() (sections []section) {
 	at := 0
@@ -83,7 +91,7 @@ func (s section) split() (sections []section) {
 		if isSeparator {
 			rest = bytes.TrimSpace(rest)
 			// A %YAML directive belongs to the document after it.
-			isSeparator = (len(rest) == 0 || rest[0] == '#' && !bytes.Contains(rest, []byte("\r"))) && s.text[0] != '%'
+			isSeparator = (len(rest) == 0 || rest[0] == '#' && !bytes.Contains(rest, []byte("\r"))) && !bytes.HasPrefix(bytes.TrimPrefix(s.text, []byte(byteOrderMark)), []byte("%"))
 		}
 		if !isSeparator {
 			at += len(line)

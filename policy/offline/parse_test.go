@@ -64,6 +64,7 @@ func TestMessyFilesReadAsTheCleanOne(t *testing.T) {
 		"UTF-16BE":               {utf16(unicode.BigEndian), 9},
 		"empty documents":        {"---\n---\n# nothing\n--- # next\n" + pod + "---\nnull\n...\n---", 12},
 		"directive":              {"%YAML 1.1\n---\n" + pod, 10},
+		"directive with a BOM":   {"\ufeff%YAML 1.1\n---\n" + pod, 10},
 		"Helm":                   {"---\n# Source: a/b.yaml\n\n---\n# Source: a/c.yaml\n" + pod, 13},
 		"JSON":                   {podJSON, 3},
 		"JSON with a BOM":        {"\ufeff\n" + podJSON, 4},

@@ -118,7 +118,7 @@ func (d *Document) policyKind() (string, error) {
 	case known && (Suggest(ref.APIVersion, versions...) != "" || group == "kyverno.io" || tree.Get(d.Object, "spec", "rules") != nil):
 		return "", d.Errorf([]string{"apiVersion"}, "%s is not served as %s; use %s", ref.Kind, ref.APIVersion, versions[0])
 	case suggestion != "" || group == "kyverno.io" && tree.Get(d.Object, "spec", "rules") != nil:
-		return "", cmp.Or(d.checkObject(), d.Errorf([]string{"kind"}, "unknown kind %q%s", ref.Kind, suggestion))
+		return "", d.Errorf([]string{"kind"}, "unknown kind %q%s", ref.Kind, suggestion)
 	}
 	return "", nil
 }

@@ -1,7 +1,6 @@
 package offline
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -171,23 +170,8 @@ func Walk(path string, wanted, skip func(name string) bool) (files []string, err
 
 // ReadFile returns the bytes of a file, a URL or standard input, and the name to show for it.
 func ReadFile(ctx context.Context, path string) (name string, data []byte, err error) {
-	var text bytes.Buffer
-	source := io.NopCloser(os.Stdin)
-	if IsURL(path) {
-		source, err = download(ctx, path)
-	} else if path != "-" {
-		if info, err := os.Stat(path); err == nil && info.Size() > maxFileBytes {
-			return path, nil, fmt.Errorf("%s: %w", path, errTooLarge)
-		} else if err == nil {
-			text.Grow(int(info.Size()) + bytes.MinRead)
-		}
-		source, err = os.Open(path)
-	}
-	if err == nil {
-		defer source.Close()
-		if _, err = text.ReadFrom(io.LimitReader(source, maxFileBytes+1)); text.Len() > maxFileBytes {
-			err = errTooLarge
-		}
+	if data, err = readAll(ctx, path); len(data) > maxFileBytes {
+		err = errTooLarge
 	}
 	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathError.Err
@@ -197,7 +181,27 @@ func ReadFile(ctx context.Context, path string) (name string, data []byte, err e
 	if name = Shown(path); err != nil {
 		return name, nil, fmt.Errorf("%s: %w", name, err)
 	}
-	return name, text.Bytes(), nil
+	return name, data, nil
+}
+
+func readAll(ctx context.Context, path string) (data []byte, err error) {
+	source := io.NopCloser(os.Stdin)
+	switch info, statErr := os.Stat(path); {
+	case path == "-":
+	case IsURL(path):
+		source, err = download(ctx, path)
+	case statErr != nil || !info.Mode().IsRegular():
+		source, err = os.Open(path)
+	case info.Size() > maxFileBytes:
+		return nil, errTooLarge
+	default:
+		return os.ReadFile(path) // it allocates once
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer source.Close()
+	return io.ReadAll(io.LimitReader(source, maxFileBytes+1))
 }
 
 func download(ctx context.Context, address string) (io.ReadCloser, error) {
