@@ -9,6 +9,9 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
 	"github.com/attestgate/attestgate/e2e/harness"
 )
 
@@ -217,6 +220,31 @@ func TestARequestRefusedLaterCreatesAndReportsNothing(t *testing.T) {
 	if reports, err := s.Kubectl(t, "", "get", "polr", "-n", s.ns); err != nil || strings.Contains(reports, "refused") {
 		t.Errorf("%v: %s", err, reports)
 	}
+}
+
+func TestAnEvictionOrAScalingTriggersOnceItTakesEffect(t *testing.T) {
+	s := newScene(t)
+	s.StartGate(t)
+	pod, _ := s.apply(harness.Pod("NS", "web", "example.com/web:1")), s.apply(fmt.Sprintf(deployment, ""))
+	harness.Must(t, s.Client.Status().Patch(ctx, pod, client.RawPatch(types.MergePatchType, []byte(`{"status":{"phase":"Running"}}`))))
+	budget := s.apply("{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {namespace: NS, name: a}, spec: {selector: {}}}",
+		"{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {namespace: NS, name: b}, spec: {selector: {}}}")
+	rule := `{name: %[1]s, match: {any: [{resources: {kinds: [%[2]s/%[1]s], namespaces: [NS]}}]}, generate: {apiVersion: v1, kind: ConfigMap, namespace: NS, name: %[1]s}}`
+	s.apply(clusterPolicy("notes", "background: false", fmt.Sprintf(rule, "eviction", "Pod"), fmt.Sprintf(rule, "scale", "Deployment")))
+	evict := func() error {
+		_, err := s.Kubectl(t, `{"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "web"}}`, "create", "--raw", s.text("/api/v1/namespaces/NS/pods/web/eviction"), "-f", "-")
+		return err
+	}
+	harness.Must(t, harness.Refused(evict(), "more than one PodDisruptionBudget"))
+	_, err := s.Kubectl(t, "", "scale", "-n", s.ns, "deployment/web", "--replicas", "1")
+	harness.Must(t, err)
+	s.awaitData(s.configMap("scale"), "<nil>")
+	s.hasData(s.configMap("eviction"), gone)
+	s.delete(budget)
+	harness.Must(t, s.Client.Status().Patch(ctx, pod, client.RawPatch(types.MergePatchType, []byte(`{"status":{"phase":"Succeeded"}}`))))
+	harness.Must(t, evict())
+	s.awaitData(s.configMap("eviction"), "<nil>")
+	s.awaitRecords("trigger", "0")
 }
 
 func TestMutateExistingLabelsTheTestNamespacesOnly(t *testing.T) {

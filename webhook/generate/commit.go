@@ -13,6 +13,7 @@ import (
 
 	admissionv1 "k8s.io/api/admission/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
@@ -28,6 +29,9 @@ const maxKeptBytes = 480 << 10
 
 // maxChanges of an update are enough to know it by.
 const maxChanges = 32
+
+// changeTheirParent are the subresources of another kind whose effect shows in storage.
+var changeTheirParent = []string{"scale", "eviction", "binding"}
 
 // Commit writes down a request that a rule selects, before it is allowed. So the trigger
 // outlives this replica, and with it the requester and a deleted object, which nothing else records.
@@ -74,7 +78,13 @@ func (g *Generator) Commit(ctx context.Context, a webhook.Admission) error {
 // takes no review's word for that: a made-up request would otherwise seem to have taken effect.
 func (g *Generator) stored(ctx context.Context, request *policy.Request) (object policy.Object, err error) {
 	if ofOtherKind(request) {
-		return nil, nil
+		if slices.Contains(changeTheirParent, request.SubResource) {
+			object, err = work.At(g.Cluster, request.Resource, request.Namespace).Object(ctx, request.Name, false)
+		}
+		if apierrors.IsForbidden(err) {
+			return nil, nil // it is served on the review's word, like a request that stores nothing
+		}
+		return object, err
 	}
 	if object = request.Object; object == nil && request.OldObject != nil {
 		if object, err = request.OldObject(); err != nil {
@@ -99,10 +109,13 @@ func (t *trigger) describe(request *policy.Request, old policy.Object, readsOld 
 	t.User, t.FromGate, t.Options, t.Trigger = request.User, request.FromGate, request.Options, work.Reference(old)
 	switch before := (&unstructured.Unstructured{Object: old}); {
 	case ofOtherKind(request):
-		t.Trigger.Namespace, t.Trigger.Name = request.Namespace, request.Name
+		t.Trigger = corev1.ObjectReference{Namespace: request.Namespace, Name: request.Name}
 		t.Trigger.SetGroupVersionKind(request.ParentKind)
-		t.Object, t.Confirmed, name = bounded(request.Object), true, request.UID // nothing is stored that could confirm it
-		if request.OldObject != nil {
+		if t.Object, t.Confirmed, name = bounded(request.Object), old == nil, request.UID; old != nil {
+			t.Parent = stateOf(old)
+			name = work.Sum(t.Parent, request.SubResource, request.Object["spec"]) // so that a drain's many tries are one
+		}
+		if old = nil; request.OldObject != nil {
 			old, _ = request.OldObject() // a rule that needs it gives an error
 		}
 	case request.Operation == admissionv1.Create:
@@ -124,6 +137,12 @@ func (t *trigger) describe(request *policy.Request, old policy.Object, readsOld 
 		t.Old = bounded(old)
 	}
 	return triggerPrefix + work.Sum(t.Trigger, t.Operation, t.Changes, name)
+}
+
+// stateOf is the Sum of an object apart from its status. It has one for no object too.
+func stateOf(object policy.Object) string {
+	u := unstructured.Unstructured{Object: object}
+	return work.Sum(u.GetUID(), u.GetGeneration(), u.GetDeletionTimestamp(), object["spec"])
 }
 
 // bounded cuts an object that is too large to keep down to what names it.

@@ -158,7 +158,7 @@ func (g *Generator) newTerm(ctx context.Context) *term {
 	}
 	t.inputs = newInputs(ctx, g.Cluster, func(record string) { t.queue.AddAfter(record, wakeDelay) })
 	source := cluster.Source{Resource: g.secrets.GroupVersionResource, Namespace: g.Namespace, Selector: recordLabel}
-	t.records = cluster.WatchMetadata(ctx, g.Cluster, source, work.KeepVersion, func(name types.NamespacedName, _, _ work.Version) {
+	t.records = work.Watch(ctx, g.Cluster, source, func(name types.NamespacedName, _, _ work.Version) {
 		t.queue.Forget(name.Name) // a request that is sent again starts afresh
 		t.queue.Add(name.Name)
 	})

@@ -34,7 +34,7 @@ type inputs struct {
 }
 
 type watch struct {
-	*work.Watcher[work.Version]
+	*cluster.Mirror[work.Version]
 	stop    context.CancelFunc
 	readers map[types.NamespacedName]sets.Set[string]
 }
@@ -51,7 +51,7 @@ func (x *inputs) track(record string) (follow func(context.Context, input), done
 	read := sets.New[input]()
 	follow = func(ctx context.Context, in input) {
 		read.Insert(in)
-		_ = x.add(record, in).Begin(ctx) // a list that fails is tried again, and then wakes the readers
+		_ = x.add(record, in).Wait(ctx) // a list that fails is tried again, and then wakes the readers
 	}
 	return follow, func() { x.keep(record, read) }
 }
@@ -63,10 +63,10 @@ func (x *inputs) add(record string, in input) *watch {
 	if w == nil {
 		ctx, stop := context.WithCancel(x.ctx)
 		w = &watch{stop: stop, readers: map[types.NamespacedName]sets.Set[string]{}}
-		w.Watcher = work.Watch(ctx, x.cluster, cluster.Source{Resource: in.resource}, work.KeepVersion, func(name types.NamespacedName, before, after work.Version) {
+		w.Mirror = work.Watch(ctx, x.cluster, cluster.Source{Resource: in.resource}, func(name types.NamespacedName, before, after work.Version) {
 			x.mu.Lock()
 			defer x.mu.Unlock()
-			if w.readers[name] != nil && before.UID != after.UID {
+			if w.readers[name] != nil && before.UID != "" && before.UID != after.UID {
 				x.deleted.Put(before.UID, cache.Entry[bool]{Value: true, TTL: time.Hour})
 			}
 			for _, read := range []types.NamespacedName{name, {Namespace: name.Namespace}, {}} {

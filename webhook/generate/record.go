@@ -72,8 +72,10 @@ type trigger struct {
 	cause
 	Tasks []task
 	At    time.Time `json:",omitzero"`
-	// Changes are what an update would make. Confirmed is set once the request is known to have taken effect.
+	// Changes are what an update would make, and Parent is the state of what a subresource would change.
+	// Confirmed is set once the request is known to have taken effect.
 	Changes   []change `json:",omitempty"`
+	Parent    string   `json:",omitempty"`
 	Confirmed bool     `json:",omitempty"`
 }
 

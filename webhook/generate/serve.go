@@ -86,7 +86,11 @@ func (t *term) loops(ctx context.Context, uid types.UID) bool {
 // is now, and whether it is to be served: one that is on its way out again is not.
 func (t *term) confirm(ctx context.Context, record *trigger) (object policy.Object, current bool, err error) {
 	if record.Object != nil {
-		return nil, true, nil
+		if !record.Confirmed {
+			object, err = work.At(t.Cluster, record.Resource, record.Trigger.Namespace).Object(ctx, record.Trigger.Name, false)
+			record.Confirmed = err == nil && stateOf(object) != record.Parent
+		}
+		return nil, record.Confirmed, err
 	}
 	live, err := t.newView(nil, &record.cause).read(ctx, record.Trigger)
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -14,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/policy/api"
@@ -89,17 +91,14 @@ func (e *entry) set(data func() any, err error) {
 }
 
 func (e *entry) watch(ctx context.Context, c *cluster.Cluster, watched api.WatchedResource) {
-	type keyed struct {
-		key    string
-		object policy.Object
-	}
-	var mirror *cluster.Mirror[keyed]
+	var mirror *cluster.Mirror[policy.Object]
 	started := make(chan struct{})
 	defer close(started)
 	source := cluster.Source{Resource: schema.GroupVersionResource{Group: watched.Group, Version: watched.Version, Resource: watched.Resource}, Namespace: watched.Namespace}
-	mirror = cluster.Watch(ctx, c, source, func(object *unstructured.Unstructured, _ keyed) keyed {
-		return keyed{object.GetNamespace() + "/" + object.GetName(), cluster.ToObject(object)}
-	}, func() {
+	keep := func(object *unstructured.Unstructured, _ policy.Object) policy.Object {
+		return cluster.ToObject(object)
+	}
+	mirror = cluster.Watch(ctx, c, source, keep, func() {
 		<-started
 		// The last objects stand in while the API server is away, but not once it refuses them.
 		err := mirror.Err()
@@ -107,9 +106,9 @@ func (e *entry) watch(ctx context.Context, c *cluster.Cluster, watched api.Watch
 			err = mirror.Wait(ctx)
 		}
 		e.set(func() any {
-			objects := []any{}
-			for _, value := range slices.SortedFunc(slices.Values(mirror.Values()), func(a, b keyed) int { return cmp.Compare(a.key, b.key) }) {
-				objects = append(objects, value.object)
+			objects, all := []any{}, mirror.All()
+			for _, name := range slices.SortedFunc(maps.Keys(all), func(a, b types.NamespacedName) int { return cmp.Compare(a.String(), b.String()) }) {
+				objects = append(objects, all[name])
 			}
 			return objects
 		}, err)

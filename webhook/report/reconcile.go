@@ -55,6 +55,9 @@ func (s *scanner) reportOf(key subject) (watchedReport, checkedReport) {
 
 // reportChanged queues a report that someone else wrote or deleted.
 func (s *scanner) reportChanged(_ types.NamespacedName, before, after watchedReport) {
+	if s.plan.Load().set == nil {
+		return // the first plan leads to every report
+	}
 	owner := cmp.Or(after, before).owner
 	if after.version == "" {
 		s.checked.Delete(owner.uid)

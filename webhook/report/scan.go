@@ -48,7 +48,7 @@ type kind struct {
 
 // follower watches one kind and lists it on demand, so that a large kind holds up no other.
 type follower struct {
-	objects *work.Watcher[work.Version]
+	objects *cluster.Mirror[work.Version]
 	sweeps  work.Chore
 	stop    context.CancelFunc
 }
@@ -62,7 +62,7 @@ type scanner struct {
 	registry *rate.Limiter
 	plan     atomic.Pointer[plan]
 	// reports are by whether they are namespaced.
-	reports map[bool]*work.Watcher[watchedReport]
+	reports map[bool]*cluster.Mirror[watchedReport]
 	// checked holds a checkedReport by its subject's UID.
 	checked sync.Map
 	// listed holds the object of each subject that a list has queued, which saves a worker the
@@ -82,14 +82,13 @@ func (r *Reporter) Scan(ctx context.Context) error {
 	})
 	s := &scanner{
 		Reporter: r, store: r.newStore(), queue: work.NewQueue[subject]("scan", 2*time.Second), window: make(chan struct{}, workers),
-		registry: rate.NewLimiter(rate.Limit(r.RegistryRate), max(1, int(r.RegistryRate))), reports: map[bool]*work.Watcher[watchedReport]{},
+		registry: rate.NewLimiter(rate.Limit(r.RegistryRate), max(1, int(r.RegistryRate))), reports: map[bool]*cluster.Mirror[watchedReport]{},
 	}
 	s.plan.Store(&plan{})
 	for namespaced, resource := range map[bool]schema.GroupVersionResource{true: policyReports, false: clusterPolicyReports} {
-		s.reports[namespaced] = work.Watch(ctx, r.Cluster, cluster.Source{Resource: resource, Selector: work.ManagedBy + "=" + work.Manager}, keepReport, s.reportChanged)
-	}
-	for _, reports := range s.reports {
-		_ = reports.Begin(ctx) // a write finds out about a report that no list showed
+		source := cluster.Source{Resource: resource, Selector: work.ManagedBy + "=" + work.Manager}
+		s.reports[namespaced] = cluster.WatchMetadata(ctx, r.Cluster, source, keepReport, s.reportChanged)
+		_ = s.reports[namespaced].Wait(ctx) // a write finds out about a report that no list showed
 	}
 	s.watchNamespaces(ctx)
 	// A worker without a plan would take every result for stale.
@@ -156,17 +155,19 @@ func (s *scanner) newPlan(set *policy.Set) *plan {
 // follow starts on a kind once the plan that has it is in force.
 func (s *scanner) follow(ctx context.Context, name schema.GroupKind, resource cluster.Resource, planned <-chan struct{}) *follower {
 	f := &follower{sweeps: work.NewChore()}
+	var sweeping atomic.Bool // until then, the first sweep will see what changes
 	ctx, f.stop = context.WithCancel(ctx)
-	f.objects = work.Watch(ctx, s.Cluster, cluster.Source{Resource: resource.GroupVersionResource}, work.KeepVersion, func(object types.NamespacedName, before, after work.Version) {
+	f.objects = work.Watch(ctx, s.Cluster, cluster.Source{Resource: resource.GroupVersionResource}, func(object types.NamespacedName, before, after work.Version) {
 		for _, uid := range []types.UID{before.UID, after.UID} {
-			if uid != "" {
+			if uid != "" && sweeping.Load() {
 				s.queue.AddAfter(subject{name, object, uid}, settleTime)
 			}
 		}
 	})
 	go func() {
 		<-planned
-		_ = f.objects.Begin(ctx) // the watch tells of a kind that it may not list, and catches up once it may
+		_ = f.objects.Wait(ctx) // the watch tells of a kind that it may not list, and catches up once it may
+		sweeping.Store(true)
 		f.sweeps.Run(ctx, slog.With("scan", name.String()), s.Interval, func(bool) error { return s.sweep(ctx, name) })
 	}()
 	return f

@@ -1,6 +1,7 @@
 package work
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -10,7 +11,9 @@ import (
 
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/webhook/cluster"
@@ -18,6 +21,20 @@ import (
 
 // ManagedBy is the label by which dashboards and scripts find reports and generated objects, and Manager its value.
 const ManagedBy, Manager = "app.kubernetes.io/managed-by", "kyverno"
+
+// Version is all that a watch keeps of most objects.
+type Version struct {
+	UID             types.UID
+	ResourceVersion string
+}
+
+// Watch mirrors the versions of a source's objects.
+func Watch(ctx context.Context, c *cluster.Cluster, source cluster.Source, changed func(name types.NamespacedName, before, after Version)) *cluster.Mirror[Version] {
+	keep := func(object *metav1.PartialObjectMetadata, _ Version) Version {
+		return Version{object.UID, object.ResourceVersion}
+	}
+	return cluster.WatchMetadata(ctx, c, source, keep, changed)
+}
 
 // Reference names an object.
 func Reference(object policy.Object) corev1.ObjectReference {
