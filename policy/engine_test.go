@@ -65,11 +65,13 @@ func TestFailureActionOverrides(t *testing.T) {
 			t.Errorf("in %s: refused is %t", namespace, d.refused())
 		}
 	}
-	// A rule's own action outranks the policy's overrides.
-	for action, refused := range map[string]bool{"": false, "failureAction: Enforce, ": true} {
-		set := ruleSet(t, "validate: {"+action+"deny: {}}", "spec.validationFailureActionOverrides=[{action: Audit, namespaces: [shop]}]")
-		if d := decide(&policy.Engine{}, set, policy.NewRequest(podOf(t, "a"))); d.refused() != refused {
-			t.Errorf("with %q: refused is %t", action, d.refused())
+	for rule, refused := range map[string]bool{
+		"failureAction: Audit, failureActionOverrides: [{action: Enforce}]":                 true,
+		"failureAction: Audit, failureActionOverrides: [{action: Enforce, namespaces: []}]": false,
+		"failureAction: Enforce, failureActionOverrides: [{action: Audit}]":                 true,
+	} {
+		if d := decide(&policy.Engine{}, ruleSet(t, "validate: {deny: {}, "+rule+"}"), policy.NewRequest(podOf(t, "a"))); d.refused() != refused {
+			t.Errorf("%s: refused is %t", rule, d.refused())
 		}
 	}
 }

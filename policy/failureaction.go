@@ -52,7 +52,7 @@ func (a failureAction) in(ev *evaluation) (bool, error) {
 	return a.enforce, nil
 }
 
-// failureAction compiles an action and its overrides. A rule that names an action inherits no override.
+// failureAction compiles an action and its overrides; what is left out is inherited.
 // The field names start with prefix: failure in a rule, validationFailure in a policy.
 func (c *compiler) failureAction(action string, overrides []api.FailureActionOverride, inherited failureAction, path *field.Path, prefix string) failureAction {
 	compiled := inherited
@@ -62,7 +62,7 @@ func (c *compiler) failureAction(action string, overrides []api.FailureActionOve
 			c.warn(path.Child(prefix+"Action"), action+" is read as "+chosen)
 		}
 	}
-	if action != "" || len(overrides) > 0 {
+	if len(overrides) > 0 {
 		compiled.overrides = nil
 	}
 	for i, o := range overrides {
@@ -72,9 +72,12 @@ func (c *compiler) failureAction(action string, overrides []api.FailureActionOve
 		if o.Action == "" {
 			c.errs = append(c.errs, field.Required(at.Child("action"), ""))
 		}
-		if len(o.Namespaces) > 0 || selector != nil {
-			enforce := c.choice(at.Child("action"), o.Action, "Audit", "Enforce") != "Audit"
+		// One that leaves out both namespaces and selector can enforce everywhere, but never lifts a rule.
+		enforce := c.choice(at.Child("action"), o.Action, "Audit", "Enforce") != "Audit"
+		if len(o.Namespaces) > 0 || selector != nil || enforce && o.Namespaces == nil {
 			compiled.overrides = append(compiled.overrides, actionOverride{enforce, o.Namespaces, selector})
+		} else {
+			c.warn(at, "names no namespace, so it has no effect")
 		}
 	}
 	return compiled

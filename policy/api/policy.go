@@ -109,7 +109,7 @@ type WebhookConfiguration struct {
 // FailureActionOverride sets another failure action in some namespaces.
 type FailureActionOverride struct {
 	Action            string                `json:"action,omitempty"`
-	Namespaces        []string              `json:"namespaces,omitempty"`
+	Namespaces        []string              `json:"namespaces,omitzero"`
 	NamespaceSelector *metav1.LabelSelector `json:"namespaceSelector,omitempty"`
 }
 
