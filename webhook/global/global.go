@@ -18,7 +18,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/ptr"
 
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/policy/api"
@@ -150,7 +149,7 @@ func (e *Entries) writeStatus(ctx context.Context, s stored) error {
 	}
 	status := s.status.DeepCopy()
 	status.Ready = new(state.err == nil)
-	changed := meta.SetStatusCondition(&status.Conditions, ready) || !ptr.Equal(status.Ready, s.status.Ready)
+	changed := meta.SetStatusCondition(&status.Conditions, ready)
 	// A watched resource may change all the time, which is no reason to write.
 	if state.err == nil && (changed || s.written.Spec.APICall != nil && !state.at.Equal(status.LastRefreshTime)) {
 		status.LastRefreshTime, changed = &state.at, true

@@ -206,9 +206,9 @@ func send(ctx context.Context, request *rest.Request, body, reply any) error {
 type item struct {
 	Metadata struct {
 		ManagedFields jsontext.Value `json:"managedFields"`
-		Rest          policy.Object  `json:",embed"`
+		Rest          policy.Object  `json:",embed"` //nolint:staticcheck // an option of json/v2
 	} `json:"metadata"`
-	Rest policy.Object `json:",embed"`
+	Rest policy.Object `json:",embed"` //nolint:staticcheck // an option of json/v2
 }
 
 func (i *item) object(resource cluster.Resource, managedFields bool) policy.Object {
