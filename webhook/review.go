@@ -108,7 +108,7 @@ func readReview(ctx context.Context, w http.ResponseWriter, r *http.Request, buf
 	if _, err := buffer.ReadFrom(http.MaxBytesReader(w, r.Body, maxReviewBytes)); err != nil {
 		return ctx, http.StatusBadRequest, err
 	}
-	if ctx, err = claim.Take(ctx, memory.Weigh(buffer.Bytes())); errors.Is(err, memory.ErrBusy) {
+	if ctx, err = claim.Take(ctx, buffer.Bytes()); errors.Is(err, memory.ErrBusy) {
 		return ctx, http.StatusServiceUnavailable, err
 	}
 	return ctx, http.StatusRequestEntityTooLarge, err

@@ -99,9 +99,9 @@ func newServeCommand() *cobra.Command {
 	flags.StringVar(&options.PprofListen, "pprof-listen", "", "`address` of Go's profiler (default none)")
 	flags.StringVar(&options.OTLPEndpoint, "otlp-endpoint", "", "`URL` of an OTLP/gRPC collector to send traces to (default none)")
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "`level` of the log: debug, info, warn or error")
-	flags.DurationVar(&options.Background.ScanInterval, "scan-interval", time.Hour, "time between passes over objects and generated objects that did not change")
-	flags.Float64Var(&options.Background.RegistryRate, "scan-registry-rate", 10, "`requests` a second that scans may send to registries")
-	flags.Float64Var(&options.Background.ReportRate, "report-rate", 200, "`writes` a second of reports, for scans and again for each replica's admissions")
+	flags.DurationVar(&options.ScanInterval, "scan-interval", time.Hour, "time between passes over objects and generated objects that did not change")
+	flags.Float64Var(&options.RegistryRate, "scan-registry-rate", 10, "`requests` a second that scans may send to registries")
+	flags.Float64Var(&options.ReportRate, "report-rate", 200, "`writes` a second of reports, for scans and again for each replica's admissions")
 	registry.registerServe(flags)
 	return cmd
 }

@@ -34,8 +34,7 @@ const FieldManager = "attestgate"
 
 // Cluster is a live [policy.Cluster].
 type Cluster struct {
-	// Dynamic, Metadata and REST share the Cluster's connection.
-	Dynamic  dynamic.Interface
+	// Metadata and REST share the Cluster's connection.
 	Metadata metadata.Interface
 	REST     rest.Interface
 	// Kinds is what the API server serves.
@@ -45,6 +44,7 @@ type Cluster struct {
 	// Globals answers [Cluster.Global]. Set it before the first request.
 	Globals func(ctx context.Context, name string) (any, error)
 
+	dynamic  dynamic.Interface
 	server   *url.URL
 	api      *http.Client
 	services *Services
@@ -71,7 +71,7 @@ func New(ctx context.Context, config *rest.Config, fence *registry.Fence) (*Clus
 	if c.server, _, err = rest.DefaultServerUrlFor(config); err != nil {
 		return nil, err
 	}
-	if c.Dynamic, err = dynamic.NewForConfigAndClient(config, client); err != nil {
+	if c.dynamic, err = dynamic.NewForConfigAndClient(config, client); err != nil {
 		return nil, err
 	}
 	if c.Metadata, err = metadata.NewForConfigAndClient(config, client); err != nil {

@@ -64,7 +64,7 @@ type Mirror[T any] struct {
 // Watch mirrors a source until ctx ends. keep gets each object, which it may take
 // over, and its previous value. changed, if not nil, is called after each change.
 func Watch[T any](ctx context.Context, c *Cluster, source Source, keep func(*unstructured.Unstructured, T) T, changed func()) *Mirror[T] {
-	client := c.Dynamic.Resource(source.Resource).Namespace(source.Namespace)
+	client := c.dynamic.Resource(source.Resource).Namespace(source.Namespace)
 	m := &Mirror[T]{changed: changed, tried: make(chan struct{})}
 	m.keep = func(object metav1.Object, previous T) T { return keep(object.(*unstructured.Unstructured), previous) }
 	go m.run(ctx, source, client.Watch, func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {

@@ -14,7 +14,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -25,6 +24,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/attestgate/attestgate/webhook/cluster"
+	"github.com/attestgate/attestgate/webhook/internal/work"
 )
 
 // secretName is that of the Secret, in the gate's namespace, that holds the certificates it issued.
@@ -55,8 +55,7 @@ type issued struct {
 // replica replaces missing or expired ones as it starts; the leader does the rest.
 func Issue(ctx context.Context, live *cluster.Cluster, c client.Client, options Options, host string, lifetime time.Duration) (Certificates, error) {
 	s := &issued{keyring: keyring{host: host, lifetime: lifetime}, client: c, options: options}
-	raced := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
-	err := retry.OnError(retry.DefaultRetry, raced, func() error {
+	err := retry.OnError(retry.DefaultRetry, work.Raced, func() error {
 		return s.update(ctx, func(data map[string][]byte) (map[string][]byte, error) {
 			if s.serving(data, time.Now()) != nil {
 				return data, nil

@@ -23,6 +23,7 @@ import (
 
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/webhook/cluster"
+	"github.com/attestgate/attestgate/webhook/internal/work"
 )
 
 const (
@@ -93,15 +94,10 @@ func (i *Installer) follow(ctx context.Context, changed func()) {
 	for _, resource := range []string{"mutatingwebhookconfigurations", "validatingwebhookconfigurations"} {
 		i.Cluster.OnChange(ctx, cluster.Source{Resource: admissionregistrationv1.SchemeGroupVersion.WithResource(resource), Name: Name}, changed)
 	}
-	for ctx.Err() == nil {
-		policies, kinds := i.Policies.Current().Stale, i.Cluster.Kinds.Changed()
+	work.Follow(ctx, i.Cluster.Kinds, i.Policies, func(*policy.Set) bool {
 		changed()
-		select {
-		case <-ctx.Done():
-		case <-policies:
-		case <-kinds:
-		}
-	}
+		return true
+	})
 }
 
 func (i *Installer) reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {

@@ -41,8 +41,20 @@ func (g *gate) checkPolicy(ctx context.Context, request *policy.Request) (warnin
 			}
 		}
 	}
-	remarks, err := g.background.check(ctx, compiled, &request.User)
+	// A policy admitted in admission-only mode writes later, so its author is checked then too.
+	if err := g.permissions.Author(ctx, compiled, request.User); err != nil {
+		return warnings, err
+	}
+	remarks, err := g.checkNeeds(ctx, compiled)
 	return append(warnings, remarks...), err
+}
+
+// checkNeeds gives remarks on what a policy needs of the cluster, or says why it cannot do its work.
+func (g *gate) checkNeeds(ctx context.Context, p *policy.Policy) (remarks []string, err error) {
+	if !g.AdmissionOnly {
+		remarks, err = g.permissions.Check(ctx, p)
+	}
+	return append(remarks, g.globals.Remarks(ctx, p)...), err
 }
 
 // sameRules reports whether an update leaves alone all that is compiled, so that a

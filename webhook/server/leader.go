@@ -12,7 +12,6 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
-	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/webhook/install"
 )
 
@@ -69,13 +68,8 @@ func (g *gate) lead(ctx, term context.Context) error {
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
 
-	installer := &install.Installer{
-		Options: g.Options.Options, Client: g.manager.GetClient(), Cluster: g.cluster, Policies: g.policies, Certificates: g.certificates,
-		Check: func(ctx context.Context, p *policy.Policy) ([]string, error) { return g.background.check(ctx, p, nil) },
-	}
 	group, working := errgroup.WithContext(term)
-	group.Go(func() error { return installer.Run(working) })
-	for _, work := range g.background.lead {
+	for _, work := range g.leaderWork {
 		group.Go(func() error { return work(working) })
 	}
 	if err := group.Wait(); term.Err() == nil {

@@ -22,9 +22,8 @@ const minCertificateLifetime = 5 * time.Second
 // Options configures [Run]. docs/serve.md describes each under its flag.
 type Options struct {
 	install.Options
-	Config     *rest.Config
-	Verify     verify.Options
-	Background BackgroundOptions
+	Config *rest.Config
+	Verify verify.Options
 
 	// CertificateDir holds mounted certificates. Without it the gate issues its own, which live CertificateLifetime.
 	CertificateDir      string
@@ -39,6 +38,9 @@ type Options struct {
 	PinPodsOnly         bool
 	// PullSecrets names Secrets in Namespace that every ClusterPolicy signs in to registries with.
 	PullSecrets []string
+
+	ScanInterval             time.Duration
+	RegistryRate, ReportRate float64
 
 	// An empty MetricsListen, PprofListen or OTLPEndpoint turns that part off.
 	Listen, MetricsListen, PprofListen, OTLPEndpoint string
@@ -63,6 +65,9 @@ func (o *Options) complete() (host string, err error) {
 	if (o.ClientCAs == nil) != (len(o.ClientNames) == 0) {
 		// A cluster's CA also vouches for every node, and often for people.
 		return "", errors.New("--client-ca and --client-name need each other")
+	}
+	if o.ScanInterval < time.Second || !(o.RegistryRate > 0 && o.ReportRate > 0) {
+		return "", errors.New("--scan-interval must be at least 1s, and --scan-registry-rate and --report-rate above 0")
 	}
 	if o.OTLPEndpoint != "" && !strings.HasPrefix(o.OTLPEndpoint, "http://") && !strings.HasPrefix(o.OTLPEndpoint, "https://") {
 		return "", errors.New("--otlp-endpoint must be http://HOST:PORT or https://HOST:PORT")

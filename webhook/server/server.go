@@ -27,7 +27,9 @@ import (
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/verify"
 	"github.com/attestgate/attestgate/webhook"
+	"github.com/attestgate/attestgate/webhook/access"
 	"github.com/attestgate/attestgate/webhook/cluster"
+	"github.com/attestgate/attestgate/webhook/global"
 	"github.com/attestgate/attestgate/webhook/install"
 )
 
@@ -48,8 +50,11 @@ type gate struct {
 	policies     *cluster.Policies
 	engine       *policy.Engine
 	certificates install.Certificates
-	background   background
-	draining     atomic.Bool
+	globals      *global.Entries
+	permissions  *access.Checker
+	// leaderWork returns when its context ends, and is called again in the next term. An error before that ends the process.
+	leaderWork []func(context.Context) error
+	draining   atomic.Bool
 }
 
 // Run serves until ctx ends, and then drains. No connection is accepted before the policies are loaded.
@@ -75,10 +80,15 @@ func Run(ctx context.Context, options Options) error {
 	} else if err != nil {
 		return err
 	}
-	if g.background, err = newBackground(serving, g); err != nil {
-		return err
+	installer := &install.Installer{
+		Options: g.Options.Options, Client: g.manager.GetClient(), Cluster: g.cluster, Policies: g.policies, Certificates: g.certificates, Check: g.checkNeeds,
 	}
-	if err := errors.Join(g.addWebhookServer(serving, listener), g.addMetricsServer()); err != nil {
+	g.leaderWork = append(g.leaderWork, installer.Run)
+	handler := &webhook.Handler{
+		Engine: g.engine, Policies: func() *policy.Set { return g.policies.Current().Set },
+		Await: g.policies.Await, Prepare: g.cluster.Prepare, Log: slog.Default(),
+	}
+	if err := errors.Join(g.addBackground(serving, handler), g.addWebhookServer(serving, listener, handler), g.addMetricsServer()); err != nil {
 		return err
 	}
 	slog.Info("serving", "address", listener.Addr().String(), "policies", len(g.policies.Current().Set.Policies()))
@@ -139,16 +149,8 @@ func (g *gate) load(ctx context.Context, host string) (err error) {
 	return errors.Join(policiesErr, err)
 }
 
-func (g *gate) addWebhookServer(ctx context.Context, listener net.Listener) error {
-	admissions, err := g.traced(ctx, &webhook.Handler{
-		Engine:   g.engine,
-		Policies: func() *policy.Set { return g.policies.Current().Set },
-		Await:    g.policies.Await,
-		Prepare:  g.cluster.Prepare,
-		Commit:   g.background.commit,
-		Observe:  g.background.observe,
-		Log:      slog.Default(),
-	})
+func (g *gate) addWebhookServer(ctx context.Context, listener net.Listener, handler http.Handler) error {
+	admissions, err := g.traced(ctx, handler)
 	if err != nil {
 		return err
 	}

@@ -22,7 +22,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
+	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/webhook"
+	"github.com/attestgate/attestgate/webhook/internal/work"
 )
 
 var (
@@ -87,20 +89,18 @@ func (g *gate) addMetricsServer() error {
 
 // forgetDeletedPolicies keeps the number of series in step with the number of policies.
 func (g *gate) forgetDeletedPolicies(ctx context.Context) error {
-	for known := sets.New[string](); ctx.Err() == nil; {
-		snapshot, keys := g.policies.Current(), sets.New[string]()
-		for _, p := range snapshot.Set.Policies() {
+	known := sets.New[string]()
+	work.Follow(ctx, g.cluster.Kinds, g.policies, func(set *policy.Set) bool {
+		keys := sets.New[string]()
+		for _, p := range set.Policies() {
 			keys.Insert(p.Key())
 		}
 		for key := range known.Difference(keys) {
 			webhook.ForgetPolicy(key)
 		}
 		known = keys
-		select {
-		case <-ctx.Done():
-		case <-snapshot.Stale:
-		}
-	}
+		return true
+	})
 	return nil
 }
 

@@ -1,7 +1,7 @@
 // Package memory keeps the JSON that admissions hold within the process's memory.
 // Decoded, it takes between two and seventy times its size, as its sender chooses.
 //
-// Start with [Weigh] and [Claim].
+// Start with [Claim].
 package memory
 
 import (
@@ -21,6 +21,8 @@ import (
 const (
 	// ordinary is what a request may hold without asking, so that usual ones never wait for others.
 	ordinary = 256 << 10
+	// mapBytes is what a map takes from its first member on, having room for eight.
+	mapBytes = 336
 	// defaultBudget is for a process with no memory limit.
 	defaultBudget = 256 << 20
 	// maxReplyWait is short because requests that wait for more while they hold some may wait for each other.
@@ -41,11 +43,15 @@ var (
 // ErrBusy means that other requests hold the memory.
 var ErrBusy = errors.New("too many large requests at once")
 
-// Weigh estimates the bytes that JSON takes while it is held and decoded, from above.
-func Weigh(text []byte) int64 {
-	count := func(mark string) int64 { return int64(bytes.Count(text, []byte(mark))) }
-	// A map has room for eight members from its first on.
-	return 3*int64(len(text)) + 336*(count("{")-count("{}")) + 64*count(",") + 48*count("[")
+// weigh estimates the bytes that JSON takes while it is held and decoded, from above.
+func weigh(text []byte) int64 {
+	return weighRoughly(text) - mapBytes*int64(bytes.Count(text, []byte("{}")))
+}
+
+// weighRoughly takes empty maps for full ones, since finding them is most of the work.
+func weighRoughly(text []byte) int64 {
+	count := func(mark byte) int64 { return int64(bytes.Count(text, []byte{mark})) }
+	return 3*int64(len(text)) + mapBytes*count('{') + 64*count(',') + 48*count('[')
 }
 
 // Claim is the memory of one request: its review, and the largest reply that it has read.
@@ -59,9 +65,11 @@ type Claim struct {
 type claimKey struct{}
 
 // Take waits for room for a review. Replies that [Counted] reads under the returned context add to the claim.
-func (c *Claim) Take(ctx context.Context, weight int64) (context.Context, error) {
-	c.review = weight
-	return context.WithValue(ctx, claimKey{}, c), c.grow(ctx, weight)
+func (c *Claim) Take(ctx context.Context, review []byte) (context.Context, error) {
+	if c.review = weighRoughly(review); c.review > ordinary {
+		c.review = weigh(review)
+	}
+	return context.WithValue(ctx, claimKey{}, c), c.grow(ctx, c.review)
 }
 
 func (c *Claim) grow(ctx context.Context, weight int64) error {
@@ -105,7 +113,7 @@ type counted struct {
 
 func (c *counted) Read(p []byte) (int, error) {
 	n, err := c.Reader.Read(p)
-	c.weight += Weigh(p[:n])
+	c.weight += weigh(p[:n])
 	ctx, cancel := context.WithTimeout(c.ctx, maxReplyWait)
 	defer cancel()
 	if full := c.claim.grow(ctx, c.weight); full != nil {

@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -23,27 +24,28 @@ func TestNoShapeOfJSONTakesMuchMoreThanItsWeight(t *testing.T) {
 		text := []byte(`{"a":[` + strings.Repeat(item+",", 200_000/len(item)) + `0]}`)
 		before := live()
 		object, err := policy.Decode(text)
-		if took := live() - before; err != nil || took > Weigh(text)*11/10 {
-			t.Errorf("%.20s: took %d bytes and weighs %d: %v", item, took, Weigh(text), err)
+		if took := live() - before; err != nil || took > weigh(text)*11/10 {
+			t.Errorf("%.20s: took %d bytes and weighs %d: %v", item, took, weigh(text), err)
 		}
 		runtime.KeepAlive(object)
 	}
 }
 
 func TestG23_RequestsShareOneBudget(t *testing.T) {
+	weighing := func(weight int64) []byte { return bytes.Repeat([]byte(","), int(weight/67)) }
 	gone, cancel := context.WithCancel(t.Context())
 	cancel()
 	var first, second, usual, third Claim
-	ctx, err := first.Take(t.Context(), budget()-1<<20)
+	ctx, err := first.Take(t.Context(), weighing(budget()-1<<20))
 	if err != nil {
 		t.Fatal(err)
 	}
-	if _, err := usual.Take(gone, ordinary); err != nil {
+	if _, err := usual.Take(gone, weighing(ordinary)); err != nil {
 		t.Errorf("a usual request had to wait: %v", err)
 	}
 	waiting, cancel := context.WithTimeout(t.Context(), maxReplyWait/50)
 	defer cancel()
-	if _, err := second.Take(waiting, 2<<20); !errors.Is(err, ErrBusy) {
+	if _, err := second.Take(waiting, weighing(2<<20)); !errors.Is(err, ErrBusy) {
 		t.Errorf("a second large request got %v", err)
 	}
 	read := func(size int) error {
@@ -58,7 +60,15 @@ func TestG23_RequestsShareOneBudget(t *testing.T) {
 	}
 	first.Release()
 	defer third.Release()
-	if _, err := third.Take(t.Context(), budget()); err != nil {
+	if _, err := third.Take(t.Context(), weighing(budget())); err != nil {
 		t.Error(err)
+	}
+}
+
+func BenchmarkUsualClaim(b *testing.B) {
+	text := []byte(strings.Repeat(`"f:resources":{".":{},"f:limits":{"f:cpu":{}}},"name":"web","image":"registry.example.com/shop/web:v1",`, 50))
+	b.SetBytes(int64(len(text)))
+	for b.Loop() {
+		_, _ = new(Claim).Take(b.Context(), text)
 	}
 }
