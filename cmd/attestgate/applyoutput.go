@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -20,16 +21,17 @@ import (
 // tally sums up the outcomes, after giving each target of a mutate-existing rule a result of its own.
 func (a *applyCommand) tally() {
 	for i, outcome := range a.outcomes {
-		a.outcomes[i].Results = make([]policy.Result, 0, len(outcome.Results))
-		for _, result := range outcome.Results {
-			details := cmp.Or(result.Details, &policy.Details{})
-			for target := range max(len(details.Targets), 1) {
-				if len(details.Targets) > 1 {
-					result.Details = &policy.Details{Targets: details.Targets[target : target+1], Properties: details.Properties}
+		for at, result := range slices.Backward(outcome.Results) {
+			if details := result.Details; details != nil && len(details.Targets) > 1 {
+				each := slices.Repeat([]policy.Result{result}, len(details.Targets))
+				for n := range each {
+					each[n].Details = &policy.Details{Targets: details.Targets[n : n+1], Properties: details.Properties}
 				}
-				a.outcomes[i].Results = append(a.outcomes[i].Results, result)
-				a.summary.Add(a.verdict(result))
+				a.outcomes[i].Results = slices.Replace(a.outcomes[i].Results, at, at+1, each...)
 			}
+		}
+		for _, result := range a.outcomes[i].Results {
+			a.summary.Add(a.verdict(result))
 		}
 	}
 }

@@ -15,8 +15,6 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/validation"
-
 	"github.com/attestgate/attestgate/policy/internal/parallel"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
@@ -110,7 +108,7 @@ func (d *Document) checkObject() error {
 		}
 		return d.Errorf(nil, "the object has no %s", field)
 	}
-	if kind := tree.String(d.Object, "kind"); len(validation.IsDNS1035Label(strings.ToLower(kind))) > 0 {
+	if kind := tree.String(d.Object, "kind"); strings.Trim(strings.ToLower(kind), "abcdefghijklmnopqrstuvwxyz0123456789-") != "" {
 		return d.Errorf([]string{"kind"}, "%+q is no kind: it may hold only letters, digits and hyphens", kind)
 	}
 	// A name such as 123 or no is not text, and would match no rule that names it.
