@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -60,7 +61,7 @@ type evidence struct {
 
 // signed returns the message that the signatures cover, without copying it.
 func (e *evidence) signed() io.Reader {
-	return io.MultiReader(bytes.NewReader(e.preamble), bytes.NewReader(e.Payload))
+	return &net.Buffers{e.preamble, e.Payload}
 }
 
 // logProof is a format's way of showing that a signature is in a transparency log.
