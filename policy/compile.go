@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
@@ -164,76 +163,13 @@ func (c *compiler) selection(rule *Rule, path *field.Path) {
 		c.errs = append(c.errs, field.Required(path.Child("match"), "needs a filter"))
 	}
 	for _, filter := range slices.Concat(rule.match.Filters, rule.exclude.Filters) {
+		for _, kind := range filter.Kinds {
+			if doubt := kind.Doubt(); doubt != "" && !rule.derived() {
+				c.warn(path, doubt)
+			}
+		}
 		if c.policy.Namespace != "" && len(filter.Resources.Namespaces) > 0 {
 			c.forbid(path, "a Policy covers its own namespace and cannot filter on namespaces")
 		}
 	}
-}
-
-func (c *compiler) name(path *field.Path, name string) {
-	if name == "" {
-		c.errs = append(c.errs, field.Required(path, ""))
-	} else if len(name) > maxNameBytes {
-		c.errs = append(c.errs, field.TooLong(path, name, maxNameBytes))
-	}
-}
-
-// check records err against a field, and reports whether there was none.
-func (c *compiler) check(path *field.Path, err error) bool {
-	if err != nil {
-		c.errs = append(c.errs, field.Invalid(path, field.OmitValueType{}, err.Error()))
-	}
-	return err == nil
-}
-
-func (c *compiler) forbid(path *field.Path, why string) {
-	c.errs = append(c.errs, field.Forbidden(path, why))
-}
-
-// warn notes something once, though derived rules repeat it.
-func (c *compiler) warn(path *field.Path, remark string) {
-	if warning := path.String() + ": " + remark; !slices.Contains(c.policy.Warnings, warning) {
-		c.policy.Warnings = append(c.policy.Warnings, warning)
-	}
-}
-
-// given says whether one of several exclusive fields is set.
-type given struct {
-	name string
-	set  bool
-}
-
-// oneOf returns the name of the one field that is set, or records a fault and returns "".
-func (c *compiler) oneOf(path *field.Path, fields ...given) string {
-	var all, set []string
-	for _, f := range fields {
-		if all = append(all, f.name); f.set {
-			set = append(set, f.name)
-		}
-	}
-	switch len(set) {
-	case 1:
-		return set[0]
-	case 0:
-		c.errs = append(c.errs, field.Required(path, "needs one of "+strings.Join(all, ", ")))
-	default:
-		c.forbid(path, "takes only one of "+strings.Join(set, " and "))
-	}
-	return ""
-}
-
-// decode returns a free-form field as a tree.
-func (c *compiler) decode(raw *apiextensionsv1.JSON, path *field.Path) any {
-	if raw == nil || len(raw.Raw) == 0 {
-		return nil
-	}
-	node, err := tree.Decode(raw.Raw)
-	c.check(path, err)
-	return node
-}
-
-// nested decodes a field that a CRD leaves free-form because its type holds itself.
-func nested[T any](c *compiler, raw *apiextensionsv1.JSON, path *field.Path) (typed T) {
-	c.check(path, tree.Into(c.decode(raw, path), &typed))
-	return typed
 }

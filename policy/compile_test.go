@@ -114,3 +114,12 @@ func TestARouteHoldsTheNamespaceLabelsOfEveryFilter(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 }
+
+func TestAKindThatSelectsNothingIsRemarkedOn(t *testing.T) {
+	for kind, want := range map[string]string{"pod": "such as Pod", "apps/Deployment": "apps/*/Deployment", "apps/v1/Deployment": "", "*": "", "Pod/exec": ""} {
+		got := strings.Join(ruleSet(t, "match: {resources: {kinds: ['"+kind+"']}}, validate: {deny: {}}").Policies()[0].Warnings, "")
+		if !strings.Contains(got, want) || want == "" && got != "" {
+			t.Errorf("%s: got %q, want %q", kind, got, want)
+		}
+	}
+}

@@ -7,13 +7,11 @@ import (
 	"slices"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/attestgate/attestgate/policy/api"
 	"github.com/attestgate/attestgate/policy/internal/template"
 	"github.com/attestgate/attestgate/policy/internal/tree"
-	"github.com/attestgate/attestgate/verify/registry"
 )
 
 // contextEntry is a variable that a rule defines.
@@ -171,42 +169,6 @@ func (c *compiler) configMapEntry(w *api.ObjectReference, path *field.Path) load
 	}
 }
 
-// confine refuses a namespaced policy's access to any other namespace.
-func (p *Policy) confine(namespace string) error {
-	if p.Namespace != "" && namespace != p.Namespace {
-		return outage{fmt.Errorf("a Policy in namespace %s cannot reach namespace %q", p.Namespace, tree.Brief(namespace))}
-	}
-	return nil
-}
-
-// ownNamespace refuses at load what confine would refuse on every request.
-func (c *compiler) ownNamespace(written string, path *field.Path) {
-	if text, err := template.Parse(written); err == nil {
-		if namespace, static := text.Static(); static && namespace != "" {
-			c.check(path, c.policy.confine(namespace))
-		}
-	}
-}
-
-// read returns an object that a policy names, or nil if there is none.
-func (ev *evaluation) read(p *Policy, apiVersion, kind, namespace, name string) (Object, error) {
-	if err := p.confine(namespace); err != nil {
-		return nil, err
-	}
-	if name == "" || len(content.IsPathSegmentName(name))+len(content.IsPathSegmentName(namespace)) > 0 {
-		return nil, fmt.Errorf("%q in namespace %q cannot name a %s", tree.Brief(name), tree.Brief(namespace), kind)
-	}
-	return ev.get(apiVersion, kind, namespace, name)
-}
-
-func (ev *evaluation) mustRead(p *Policy, apiVersion, kind, namespace, name string) (Object, error) {
-	object, err := ev.read(p, apiVersion, kind, namespace, name)
-	if object == nil && err == nil {
-		err = fmt.Errorf("%s %s/%s was not found", kind, namespace, name)
-	}
-	return object, err
-}
-
 func (c *compiler) globalEntry(w *api.GlobalReference, path *field.Path) loader {
 	if c.policy.Namespace != "" {
 		c.forbid(path, "a Policy reads only its own namespace, and a GlobalContextEntry may hold any")
@@ -226,50 +188,4 @@ func (c *compiler) globalEntry(w *api.GlobalReference, path *field.Path) loader 
 		}
 		return data, nil
 	}, w.JMESPath, path)
-}
-
-func (c *compiler) imageEntryData(w *api.ImageRegistry, path *field.Path) loader {
-	if w.Reference == "" {
-		c.errs = append(c.errs, field.Required(path.Child("reference"), ""))
-	}
-	reference := c.text(w.Reference, path.Child("reference"))
-	login := c.login(w.ImageRegistryCredentials, path.Child("imageRegistryCredentials"))
-	return c.filtered(func(s *scope) (any, error) {
-		written, err := reference.Render(s, nil)
-		if err != nil {
-			return nil, err
-		}
-		image, err := registry.ParseImage(written)
-		if err != nil {
-			return nil, err
-		}
-		if s.engine.Verifier == nil {
-			return nil, outage{errNoRegistry}
-		}
-		credentials, unread := login.credentials(s.evaluation)
-		data, err := s.engine.Verifier.Registry().ImageData(s.ctx, image, credentials)
-		if err != nil {
-			return nil, outage{explainLogin(err, unread)}
-		}
-		return imageData(written, image, data)
-	}, w.JMESPath, path)
-}
-
-func imageData(written string, image registry.Image, data registry.ImageData) (any, error) {
-	host := image.Registry
-	if host == registry.DockerHub {
-		host = "index.docker.io"
-	}
-	fields := Object{
-		"image": written, "registry": host, "repository": image.Repository(), "identifier": image.Identifier(),
-		"resolvedImage": host + "/" + image.Repository() + "@" + data.Digest,
-	}
-	for name, raw := range map[string][]byte{"manifestList": data.Index, "manifest": data.Manifest, "configData": data.Config} {
-		decoded, err := Decode(raw)
-		if err != nil {
-			return nil, fmt.Errorf("the %s of %s is not a JSON object", name, image)
-		}
-		fields[name] = objectOrNull(decoded)
-	}
-	return fields, nil
 }

@@ -3,7 +3,6 @@ package policy
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -110,39 +109,4 @@ func escapeInURL(before, value string, _ template.Origin) (string, error) {
 		return "", outage{fmt.Errorf("%q cannot stand in a URL's path", tree.Brief(value))}
 	}
 	return value, nil
-}
-
-// checkAPIPath accepts only a path that every server reads the same way, and
-// for a namespaced policy only a read within its namespace.
-func (p *Policy) checkAPIPath(method, address string) error {
-	path, _, _ := strings.Cut(address, "?")
-	steps := strings.Split(strings.Trim(path, "/"), "/")
-	var err error
-	switch _, parseErr := url.ParseRequestURI(address); {
-	case parseErr != nil || !strings.HasPrefix(path, "/") || strings.Contains(path, "//"):
-		err = errors.New("is not an absolute path")
-	case strings.Contains(address, "#") || strings.ContainsAny(path, "%\\") || slices.Contains(steps, "..") || slices.Contains(steps, "."):
-		err = errors.New("has a dot segment, an escape or a fragment")
-	case p.Namespace != "":
-		err = p.checkWithinNamespace(method, steps)
-	}
-	if err != nil {
-		return outage{fmt.Errorf("the API path %q %w", tree.Brief(address), err)}
-	}
-	return nil
-}
-
-func (p *Policy) checkWithinNamespace(method string, steps []string) error {
-	prefix := map[string]int{"api": 2, "apis": 3}[steps[0]]
-	if prefix == 0 || len(steps) < prefix+2 || steps[prefix] != "namespaces" || steps[prefix+1] != p.Namespace {
-		return fmt.Errorf("is outside namespace %s", p.Namespace)
-	}
-	inside := steps[prefix+2:]
-	switch {
-	case len(inside) > 2 && inside[2] != "status" && inside[2] != "scale":
-		return errors.New("names a subresource that a Policy cannot call")
-	case method != http.MethodGet && !slices.Equal(inside, []string{"localsubjectaccessreviews"}):
-		return errors.New("would be written to, which a Policy cannot do")
-	}
-	return nil
 }

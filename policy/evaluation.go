@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"path"
 	"slices"
 	"time"
 
@@ -156,20 +155,6 @@ func (ev *evaluation) ownedByDeployment() bool {
 	return ev.request.Kind.Kind == "ReplicaSet" && slices.ContainsFunc(tree.List(ev.object, "metadata", "ownerReferences"),
 		func(owner any) bool { return tree.String(owner, "kind") == "Deployment" })
 }
-
-// get returns nil for an object that does not exist.
-func (ev *evaluation) get(apiVersion, kind, namespace, name string) (Object, error) {
-	object, err := ev.cluster().Get(ev.ctx, apiVersion, kind, namespace, name)
-	if err != nil {
-		return nil, outage{fmt.Errorf("reading %s %s: %w", kind, path.Join(namespace, name), err)}
-	}
-	return object, nil
-}
-
-// outage marks a failure to reach something, which no default value may hide.
-type outage struct{ error }
-
-func (o outage) Unwrap() error { return o.error }
 
 // namespaceObject returns the request's namespace, or nil at cluster scope.
 func (ev *evaluation) namespaceObject() (Object, error) {

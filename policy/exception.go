@@ -10,7 +10,6 @@ import (
 	"github.com/attestgate/attestgate/policy/internal/cond"
 	"github.com/attestgate/attestgate/policy/internal/match"
 	"github.com/attestgate/attestgate/policy/internal/pss"
-	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
 // Exception is a compiled PolicyException.
@@ -58,12 +57,6 @@ func CompileException(written *api.PolicyException) (*Exception, error) {
 		return nil, c.errs.ToAggregate()
 	}
 	return e, nil
-}
-
-func (c *compiler) tree(typed any, path *field.Path) any {
-	node, err := tree.From(typed)
-	c.check(path, err)
-	return node
 }
 
 func (e *Exception) key() string { return strings.TrimPrefix(e.Namespace+"/"+e.Name, "/") }

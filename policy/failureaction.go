@@ -2,7 +2,6 @@ package policy
 
 import (
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -81,19 +80,4 @@ func (c *compiler) failureAction(action string, overrides []api.FailureActionOve
 		}
 	}
 	return compiled
-}
-
-// choice returns the option that value spells in any letter case, the first if
-// it is empty, and otherwise "".
-func (c *compiler) choice(path *field.Path, value string, options ...string) string {
-	if value == "" {
-		return options[0]
-	}
-	for _, option := range options {
-		if strings.EqualFold(option, value) {
-			return option
-		}
-	}
-	c.errs = append(c.errs, field.NotSupported(path, value, options))
-	return ""
 }

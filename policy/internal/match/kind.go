@@ -48,6 +48,17 @@ func endsInSubResource(before, last string, parts int) bool {
 	return unicode.IsUpper(rune(before[0])) || unicode.IsLower(rune(last[0])) || last == "*" && parts == 2
 }
 
+// Doubt words a likely slip that would make k select nothing, or returns "".
+func (k Kind) Doubt() string {
+	switch {
+	case k.Kind != "" && unicode.IsLower(rune(k.Kind[0])):
+		return fmt.Sprintf("kind %q may select nothing: write it as in a manifest, such as Pod", k.Kind)
+	case !version.MatchString(k.Version) && !glob.Has(k.Version):
+		return fmt.Sprintf("%q is read as a version: a group is written as %s/*/%s", k.Version, k.Version, k.Kind)
+	}
+	return ""
+}
+
 func (k Kind) names(gvk schema.GroupVersionKind) bool {
 	return glob.Match(k.Kind, gvk.Kind) && glob.Match(k.Version, gvk.Version) && glob.Match(k.Group, gvk.Group)
 }
