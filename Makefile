@@ -121,13 +121,15 @@ IMAGE_PLATFORMS ?= $(filter linux/%,$(PLATFORMS))
 DIST            ?= dist
 HELM_TOOL       := $(TOOLS)/helm-$(HELM).done
 PROMETHEUS      := 0.313.5
+# What ships is built by a Go with every security fix. The go command fetches it.
+RELEASE_GO      ?= go1.27.3
 
 release-binaries = $(1:%=bin/release/%/attestgate)
 
 .PHONY: dist image test-release test-policies render-policies FORCE
 
 bin/release/%/attestgate: FORCE
-	CGO_ENABLED=0 GOOS=$(*D) GOARCH=$(*F) go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o $@ ./cmd/attestgate
+	GOTOOLCHAIN=$(RELEASE_GO) CGO_ENABLED=0 GOOS=$(*D) GOARCH=$(*F) go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o $@ ./cmd/attestgate
 
 dist: $(call release-binaries,$(PLATFORMS)) $(HELM_TOOL)
 	rm -f $(DIST)/attestgate_*.tar.gz $(DIST)/attestgate_*.zip $(DIST)/attestgate-*.tgz
@@ -180,7 +182,7 @@ measure   = mkdir -p bin/bench && ATTESTGATE_BINARY=$(abspath $(MEASURED)) go te
 .PHONY: bench soak
 
 bench: $(TOOLS)/kubernetes-$(KUBERNETES).done $(MEASURED)
-	CGO_ENABLED=0 go test -c -trimpath -ldflags '-s -w' -tags bench -o bin/floor ./e2e/bench/floor
+	GOTOOLCHAIN=$(RELEASE_GO) CGO_ENABLED=0 go test -c -trimpath -ldflags '-s -w' -tags bench -o bin/floor ./e2e/bench/floor
 	$(measure) -run 'TestBench/^($(or $(CASES),.*))$$' -floor "$(CURDIR)/bin/floor" -tests "$(abspath $(TESTS))" -cosign "$(abspath $(COSIGN))" \
 		-kyverno "$(abspath $(KYVERNO))" -kyverno-server "$(abspath $(KYVERNO_SERVER))" -kyverno-crds "$(abspath $(KYVERNO_CRDS))"
 
@@ -194,7 +196,8 @@ bench-scan: $(TOOLS)/kubernetes-$(KUBERNETES).done
 		-pod-security "$(abspath $(POD_SECURITY))"
 
 # make fuzz [FUZZTIME=10s] [FUZZ=Policy] runs each target in turn. A failing input is saved under its package's testdata/fuzz.
-# make limits tries each measured row of docs/limits.md, and needs Linux. make vulncheck needs the network.
+# make limits tries each measured row of docs/limits.md, and needs Linux. make vulncheck needs the
+# network, or a copy of the database: VULNCHECK_FLAGS='-db file:///DIR'.
 FUZZTIME    ?= 1m
 GOVULNCHECK := 1.10.0
 
@@ -209,9 +212,5 @@ fuzz:
 limits: build
 	ATTESTGATE_BINARY=$(CURDIR)/bin/attestgate go test -tags limits -count=1 -v -timeout 30m -run 'TestLimits/$(CASES)' ./e2e/limits
 
-vulncheck: $(TOOLS)/govulncheck-$(GOVULNCHECK).done
-	$(TOOLS)/bin/govulncheck $(VULNCHECK_FLAGS) ./...
-
-$(TOOLS)/govulncheck-%.done:
-	$(call go-install,golang.org/x/vuln/cmd/govulncheck@v$*)
-	$(call link,govulncheck) && touch $@
+vulncheck:
+	GOTOOLCHAIN=$(RELEASE_GO) CGO_ENABLED=0 go run golang.org/x/vuln/cmd/govulncheck@v$(GOVULNCHECK) $(VULNCHECK_FLAGS) ./cmd/attestgate
