@@ -46,45 +46,58 @@ func (c *compiler) mutateExisting(rule *Rule, path *field.Path) body {
 	}
 	mutate := c.mutation(m.Patch, m.ForEach, path)
 	return func(s *scope) outcome {
-		var changes []Target
+		changes := targetChanges{at: map[[5]string]int{}}
 		for _, t := range targets {
-			var err error
-			if changes, err = t.mutate(s, mutate, changes); err != nil {
+			if err := t.mutate(s, mutate, &changes); err != nil {
 				return errored(err)
 			}
 		}
-		if len(changes) == 0 {
+		if len(changes.all) == 0 {
 			return outcome{status: Skip, message: "no patches applied"}
 		}
-		return outcome{status: Pass, details: &Details{Targets: changes}}
+		return outcome{status: Pass, details: &Details{Targets: changes.all}}
 	}
 }
 
-func (t target) mutate(s *scope, mutate mutation, changes []Target) ([]Target, error) {
+// targetChanges has one entry for each object, however many targets select it.
+type targetChanges struct {
+	all []Target
+	at  map[[5]string]int
+}
+
+func (t target) mutate(s *scope, mutate mutation, changes *targetChanges) error {
 	query, err := t.query(s)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	var subResource string
 	query.Kind, subResource, _ = strings.Cut(query.Kind, "/")
 	objects, err := s.lookUp(query)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	for _, object := range objects {
+		name := tree.String(object, "metadata", "name")
+		identity := [5]string{tree.String(object, "apiVersion"), query.Kind, subResource, tree.String(object, "metadata", "namespace"), name}
+		earlier, again := changes.at[identity]
+		if again {
+			object = changes.all[earlier].Patched
+		}
 		inner := s.bind("target", object).define(t.context)
 		if result, err := inner.meets(t.preconditions); err != nil {
-			return nil, err
+			return err
 		} else if !result.Holds {
 			continue
 		}
-		patched, changed, err := mutate.run(inner, object)
-		if err != nil {
-			return nil, fmt.Errorf("%s %s: %w", query.Kind, tree.String(object, "metadata", "name"), err)
-		}
-		if changed {
-			changes = append(changes, Target{Original: object, Patched: patched, SubResource: subResource})
+		switch patched, changed, err := mutate.run(inner, object); {
+		case err != nil:
+			return fmt.Errorf("%s %s: %w", query.Kind, name, err)
+		case again:
+			changes.all[earlier].Patched = patched
+		case changed:
+			changes.at[identity] = len(changes.all)
+			changes.all = append(changes.all, Target{Original: object, Patched: patched, SubResource: subResource})
 		}
 	}
-	return changes, nil
+	return nil
 }
