@@ -18,8 +18,6 @@ import (
 	"github.com/attestgate/attestgate/webhook/cluster"
 )
 
-func init() { subcommands = append(subcommands, newApplyCommand) }
-
 type applyCommand struct {
 	offlineFlags
 	resources, exceptions, targets, parameters, variables []string

@@ -17,8 +17,6 @@ import (
 	"github.com/attestgate/attestgate/verify/registry"
 )
 
-func init() { subcommands = append(subcommands, newExplainCommand) }
-
 type explainCommand struct {
 	registry          registryFlags
 	signer            signerFlags

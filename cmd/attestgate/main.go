@@ -40,14 +40,10 @@ func newRootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	for _, newCommand := range subcommands {
-		root.AddCommand(newCommand())
-	}
+	root.AddCommand(newServeCommand(), newUnregisterCommand(), newApplyCommand(), newTestCommand(),
+		newVerifyCommand(), newVerifyAttestationCommand(), newPinCommand(), newExplainCommand(), newVersionCommand())
 	return root
 }
-
-// subcommands is filled by the file of each subcommand.
-var subcommands []func() *cobra.Command
 
 // exitError sets the exit code. A nil cause means the command has already said why.
 type exitError struct {

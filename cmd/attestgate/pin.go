@@ -19,8 +19,6 @@ import (
 	"github.com/attestgate/attestgate/policy/offline"
 )
 
-func init() { subcommands = append(subcommands, newPinCommand) }
-
 type pinCommand struct {
 	registry registryFlags
 	policy   imagePolicyFlags

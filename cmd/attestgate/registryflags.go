@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -16,16 +15,11 @@ import (
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/sigstore/sigstore-go/pkg/tuf"
 	"github.com/spf13/pflag"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/attestgate/attestgate/verify"
 	"github.com/attestgate/attestgate/verify/cloud"
 	"github.com/attestgate/attestgate/verify/registry"
 )
-
-// maxTrustFileBytes bounds a key, a certificate bundle or a trust root; Sigstore's takes 7 KB.
-const maxTrustFileBytes = 4 << 20
 
 var cloudProviders = []string{"amazon", "azure", "google", "github"}
 
@@ -134,19 +128,11 @@ func useCosignTUF(opts *verify.TUF) (rootFile string) {
 
 func (f *registryFlags) tlsConfig() (*tls.Config, error) {
 	config := &tls.Config{InsecureSkipVerify: f.insecure, ServerName: f.serverName}
-	authorities, err := readTrustFile("--registry-cacert", f.caFile)
-	if err != nil {
-		return nil, err
-	}
-	if authorities != nil {
-		certs, err := verify.ParseCertificates(string(authorities))
-		if err != nil {
-			return nil, fmt.Errorf("--registry-cacert %s: %w", f.caFile, err)
-		}
+	if f.caFile != "" {
 		system, _ := x509.SystemCertPool()
-		config.RootCAs = cmp.Or(system, x509.NewCertPool())
-		for _, cert := range certs {
-			config.RootCAs.AddCert(cert)
+		pool, err := readCAs("--registry-cacert", f.caFile, system)
+		if config.RootCAs = pool; err != nil {
+			return nil, err
 		}
 	}
 	if f.certFile != "" || f.keyFile != "" {
@@ -170,31 +156,4 @@ type fixedLogin authn.AuthConfig
 
 func (l fixedLogin) Resolve(authn.Resource) (authn.Authenticator, error) {
 	return authn.FromConfig(authn.AuthConfig(l)), nil
-}
-
-// readTrustFile reads the file that a flag names, and returns nil if it names none.
-func readTrustFile(flag, path string) ([]byte, error) {
-	if path == "" {
-		return nil, nil
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", flag, err)
-	}
-	defer file.Close()
-	return readTrustText(flag+" "+path, file)
-}
-
-// readTrustText reads UTF-8 or UTF-16 text. An empty one is an error, so that it never means "no constraint".
-func readTrustText(source string, r io.Reader) ([]byte, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxTrustFileBytes+1))
-	switch {
-	case err != nil:
-		return nil, fmt.Errorf("%s: %w", source, err)
-	case len(text) == 0:
-		return nil, fmt.Errorf("%s is empty", source)
-	case len(text) > maxTrustFileBytes:
-		return nil, fmt.Errorf("%s is larger than %d bytes", source, maxTrustFileBytes)
-	}
-	return text, nil
 }

@@ -1,9 +1,7 @@
 package main
 
 import (
-	"crypto/x509"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"os"
@@ -15,15 +13,10 @@ import (
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/attestgate/attestgate/verify"
-	"github.com/attestgate/attestgate/webhook/install"
 	"github.com/attestgate/attestgate/webhook/server"
 )
-
-func init() { subcommands = append(subcommands, newServeCommand, newUnregisterCommand) }
 
 var notEquals = regexp.MustCompile(`!=([^,]*)`)
 
@@ -53,7 +46,7 @@ func newServeCommand() *cobra.Command {
 			if options.Verify, err = registry.options(); err != nil {
 				return err
 			}
-			if options.ClientCAs, err = readClientCAs(clientCA); err != nil {
+			if options.ClientCAs, err = readCAs("--client-ca", clientCA, nil); err != nil {
 				return err
 			}
 			if options.Config, err = loadKubeContext(kubeconfig, ""); err != nil {
@@ -103,45 +96,5 @@ func newServeCommand() *cobra.Command {
 	flags.Float64Var(&options.RegistryRate, "scan-registry-rate", 10, "`requests` a second that scans may send to registries")
 	flags.Float64Var(&options.ReportRate, "report-rate", 200, "`writes` a second of reports, for scans and again for each replica's admissions")
 	registry.registerServe(flags)
-	return cmd
-}
-
-func readClientCAs(path string) (*x509.CertPool, error) {
-	text, err := readTrustFile("--client-ca", path)
-	if text == nil {
-		return nil, err
-	}
-	certificates, err := verify.ParseCertificates(string(text))
-	if err != nil {
-		return nil, fmt.Errorf("--client-ca %s: %w", path, err)
-	}
-	pool := x509.NewCertPool()
-	for _, certificate := range certificates {
-		pool.AddCert(certificate)
-	}
-	return pool, nil
-}
-
-func newUnregisterCommand() *cobra.Command {
-	var kubeconfig string
-	cmd := &cobra.Command{
-		Use:   "unregister",
-		Short: "Remove the gate's webhook configurations from a cluster",
-		Long:  "Remove the gate's webhook configurations, which turns all enforcement off.\nIt needs no running gate; a gate that is running puts them back.",
-		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			config, err := loadKubeContext(kubeconfig, "")
-			if err != nil {
-				return err
-			}
-			log.SetLogger(logr.Discard())
-			c, err := client.New(config, client.Options{})
-			if err != nil {
-				return err
-			}
-			return install.Remove(cmd.Context(), c)
-		},
-	}
-	cmd.Flags().StringVar(&kubeconfig, "kubeconfig", "", kubeconfigUsage)
 	return cmd
 }

@@ -14,8 +14,6 @@ import (
 	"github.com/attestgate/attestgate/policy/suite"
 )
 
-func init() { subcommands = append(subcommands, newTestCommand) }
-
 type testCommand struct {
 	offlineFlags
 	fileName, selector string

@@ -18,10 +18,6 @@ import (
 	"github.com/attestgate/attestgate/verify/registry"
 )
 
-func init() {
-	subcommands = append(subcommands, newVerifyCommand, newVerifyAttestationCommand)
-}
-
 // These are cosign's exit codes. Any other failure is 1.
 const (
 	exitUnsigned        = 10

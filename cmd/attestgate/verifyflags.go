@@ -1,21 +1,15 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"os"
 	"strings"
-	"time"
 
 	"github.com/spf13/pflag"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"github.com/attestgate/attestgate/policy/offline"
 	"github.com/attestgate/attestgate/verify"
 )
 
@@ -189,55 +183,4 @@ func (f *signerFlags) query(ctx context.Context, predicateType string, hasTruste
 		err = fmt.Errorf("--key %s: %w", f.key, err)
 	}
 	return q, err
-}
-
-// readPEM reads a key or certificates from wherever cosign would. It returns "" for no reference.
-func readPEM(ctx context.Context, reference string) (string, error) {
-	var data []byte
-	var err error
-	switch scheme, rest, hasScheme := strings.Cut(reference, "://"); {
-	case reference == "":
-		return "", nil
-	case strings.Contains(reference, "-----BEGIN"):
-		return "", errors.New("this takes a file or env://NAME, not the PEM text itself")
-	case scheme == "env":
-		data = []byte(os.Getenv(rest))
-	case scheme == "k8s":
-		data, err = readKeySecret(ctx, rest)
-	case hasScheme && !offline.IsURL(reference) || strings.HasPrefix(reference, "pkcs11:"):
-		scheme, _, _ = strings.Cut(reference, ":")
-		return "", fmt.Errorf("%s: references are not supported", scheme)
-	default:
-		reference, data, err = offline.ReadFile(ctx, reference)
-	}
-	if err != nil {
-		return "", err
-	}
-	text, err := readTrustText(reference, bytes.NewReader(data))
-	// cosign writes a certificate as the base64 of its PEM.
-	if decoded, invalid := base64.StdEncoding.DecodeString(string(text)); invalid == nil && bytes.HasPrefix(decoded, []byte("-----")) {
-		text = decoded
-	}
-	return string(text), err
-}
-
-func readKeySecret(ctx context.Context, path string) ([]byte, error) {
-	namespace, name, ok := strings.Cut(path, "/")
-	if !ok {
-		return nil, errors.New("a Secret is written k8s://NAMESPACE/NAME")
-	}
-	config, err := loadKubeContext("", "")
-	if err != nil {
-		return nil, err
-	}
-	config.Timeout = 30 * time.Second
-	client, err := corev1.NewForConfig(config)
-	if err != nil {
-		return nil, err
-	}
-	secret, err := client.Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
-	if err != nil {
-		return nil, err
-	}
-	return secret.Data["cosign.pub"], nil
 }

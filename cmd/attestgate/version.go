@@ -10,8 +10,6 @@ import (
 	"github.com/spf13/cobra"
 )
 
-func init() { subcommands = append(subcommands, newVersionCommand) }
-
 // version is set by make dist and make image. Other builds have the one that the go command recorded.
 var version string
 
