@@ -15,21 +15,23 @@ import (
 	"time"
 
 	"github.com/attestgate/attestgate/verify"
+	"github.com/attestgate/attestgate/verify/registry"
 	"github.com/attestgate/attestgate/verify/verifytest"
 )
 
-// claimLayers makes every image of the registry list one attestation of 40 MiB, which never arrives.
-func claimLayers(w *world) (downloads *atomic.Int32) {
+// claimLayers makes every image of the registry list one attestation of a size, which never arrives.
+func claimLayers(w *world, size int) (downloads *atomic.Int32) {
 	downloads = &atomic.Int32{}
 	w.Intercept(func(rw http.ResponseWriter, req *http.Request) bool {
 		if strings.Contains(req.URL.Path, "/blobs/") {
 			downloads.Add(1)
+			rw.(http.Flusher).Flush()
 			stall(rw, req)
 			return true
 		}
 		listed := strings.HasSuffix(req.URL.Path, ".att")
 		if listed {
-			fmt.Fprintf(rw, `{"layers":[{"digest":%q,"size":%d}]}`, digestOf([]byte(req.URL.Path)), 40<<20)
+			fmt.Fprintf(rw, `{"layers":[{"digest":%q,"size":%d}]}`, digestOf([]byte(req.URL.Path)), size)
 		}
 		return listed
 	})
@@ -39,7 +41,7 @@ func claimLayers(w *world) (downloads *atomic.Int32) {
 func TestG22_LargeLayersWaitForRoomAndDelayNothingElse(t *testing.T) {
 	w, signer, signature := signedWorld(t, verifytest.RegistryOptions{})
 	w.passes(signature)
-	downloads := claimLayers(w)
+	downloads := claimLayers(w, 40<<20)
 	var all sync.WaitGroup
 	for range 4 {
 		q := attestationQuery(w.PushImage("app:large"), signer.Spec(), scan)
@@ -66,6 +68,18 @@ func TestG22_LargeLayersWaitForRoomAndDelayNothingElse(t *testing.T) {
 		if result, err := w.verifier.Verify(ctx, q); err != nil || !result.Verified() {
 			t.Errorf("got %+v, %v", result, err)
 		}
+	}
+}
+
+func TestG21_AStalledRegistryLeavesRoomForTheLargestLayerOfAnother(t *testing.T) {
+	w, signer, _ := signedWorld(t, verifytest.RegistryOptions{})
+	other := newWorld(t, verifytest.RegistryOptions{})
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	for _, each := range []*world{w, other} {
+		downloads, q := claimLayers(each, registry.MaxBlobBytes), attestationQuery(each.PushImage("app:large"), signer.Spec(), scan)
+		go func() { _, _ = w.verifier.Verify(ctx, q) }()
+		eventually(t, "a download", func() bool { return downloads.Load() > 0 })
 	}
 }
 

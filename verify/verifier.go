@@ -96,7 +96,7 @@ func New(opts Options) (*Verifier, error) {
 	v := &Verifier{
 		opts: opts, registry: client, logTransport: serviceTransport(opts.Registry.Fence, opts.Registry.TLS), fixedRoot: noRoot,
 		listed:   newRoom(3*registry.MaxListingBytes, 2*registry.MaxListingBytes),
-		layers:   newRoom(registry.MaxBlobBytes*3/2, registry.MaxBlobBytes),
+		layers:   newRoom(2*registry.MaxBlobBytes, registry.MaxBlobBytes),
 		trees:    newRoom(treeBytes, treeBytes),
 		results:  cache.New[resultKey, *Result](cache.Options{MaxEntries: cmp.Or(opts.MaxEntries, 50_000), MaxBytes: opts.MaxBytes, Now: opts.Now}),
 		listings: cache.New[listingKey, listing](cache.Options{MaxEntries: 4096, MaxBytes: 32 << 20, StopUnwanted: true, Now: opts.Now}),
