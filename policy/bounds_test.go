@@ -83,6 +83,8 @@ func TestG23_PairingTwoLargeInputsEnds(t *testing.T) {
 		denyIf("{{ request.object.spec.text }}", "Equals", "'{{ request.object.spec.pattern }}'"),
 		"validate: {pattern: {spec: {text: '{{ request.object.spec.pattern }}'}}}",
 		"mutate: {foreach: [{list: request.object.spec.names, patchStrategicMerge: {spec: {containers: [{(name): '{{ element }}', tty: true}]}}}]}",
+		"validate: {foreach: [{list: request.object.spec.names, " +
+			"deny: {conditions: [{key: '{{ element }}', operator: AnyIn, value: '{{ request.object.spec.patterns }}'}]}}]}",
 	}
 	decide(&policy.Engine{}, ruleSet(t, rules[0]), request).expectRefused(t, "too costly")
 
@@ -96,4 +98,56 @@ func TestG23_PairingTwoLargeInputsEnds(t *testing.T) {
 	}
 	cheap := ruleSet(t, "validate: {foreach: [{list: request.object.spec.containers, pattern: {image: good}}]}", "spec.failurePolicy=Ignore")
 	decision{results: (&policy.Engine{}).Validate(late, cheap, policy.NewRequest(podOf(t, "a")))}.expectRefused(t, "fail")
+}
+
+// Each element does work that no limit counts, and all of them would take minutes.
+func TestG21_ALoopEndsWithTheRequest(t *testing.T) {
+	var names []any
+	for i := range 50_000 {
+		names = append(names, fmt.Sprint("b", i))
+	}
+	request := policy.NewRequest(edited(podOf(t, "a"), "spec.names", names))
+	set := ruleSet(t, "validate: {foreach: [{list: request.object.spec.names, "+
+		"deny: {conditions: [{key: 'x{{ request.object.spec.names }}', operator: Equals, value: '{{ element }}'}]}}]}")
+	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	decision{results: (&policy.Engine{}).Validate(ctx, set, request)}.expectRefused(t, "did not finish in time")
+}
+
+func TestAnSBOMIsComparedWithALongDenyList(t *testing.T) {
+	var used, denied []any
+	for i := range 10_000 {
+		used = append(used, fmt.Sprint("pkg:npm/module-", i, "@1.0.0"))
+	}
+	for i := range 1000 {
+		denied = append(denied, fmt.Sprint("pkg:maven/org.apache.logging.log4j/log4j-core-", i, "@2.1*"))
+	}
+	request := policy.NewRequest(edited(podOf(t, "a"), "spec", policy.Object{"used": used, "denied": denied}))
+	set := ruleSet(t, denyIf("{{ request.object.spec.used }}", "AnyIn", "'{{ request.object.spec.denied }}'"))
+	decide(&policy.Engine{}, set, request).expect(t, "pass")
+}
+
+// expiring ends a request when a rule calls it, as a stalled server does.
+type expiring struct {
+	*fakeCluster
+	cancel context.CancelFunc
+}
+
+func (e expiring) Call(context.Context, policy.Call) (any, error) {
+	e.cancel()
+	return nil, context.DeadlineExceeded
+}
+
+func TestG20_WorkBeforeAStallLeavesLaterRulesTheirVerdict(t *testing.T) {
+	request := policy.NewRequest(edited(podOf(t, "a"), "spec.large", strings.Repeat("x", 1<<20)))
+	busy := ruleSet(t, denyIf("{{ to_upper(request.object.spec.large) }}", "Equals", "a"))
+	stalled := ruleSet(t, "context: [{name: reply, apiCall: {urlPath: /x}}], "+denyIf("{{ reply }}", "Equals", "a"))
+	cheap := ruleSet(t, "validate: {pattern: {spec: {large: small}}}")
+	set := policy.NewSet(slices.Concat(slices.Repeat(busy.Policies(), 20), stalled.Policies(), cheap.Policies()), nil)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	results := (&policy.Engine{Cluster: expiring{&fakeCluster{}, cancel}}).Validate(ctx, set, request)
+	if len(results) != 22 || results[20].Status != policy.Error || results[21].Status != policy.Fail {
+		t.Errorf("got %+v", results[20:])
+	}
 }

@@ -116,7 +116,7 @@ func (ev *evaluation) step() error {
 	if ev.steps++; ev.steps > maxSteps {
 		return fmt.Errorf("the rules loop over more than %d elements", maxSteps)
 	}
-	return ev.meter.Note(8 * meter.Item)
+	return ev.meter.Note(32 * meter.Item)
 }
 
 // produce accounts for a patch or a generated object.

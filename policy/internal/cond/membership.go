@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/attestgate/attestgate/policy/internal/glob"
+	"github.com/attestgate/attestgate/policy/internal/meter"
 	"github.com/attestgate/attestgate/policy/internal/pattern"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
@@ -80,6 +81,7 @@ func container(w wildcards, value any, lookups int) func(key string) bool {
 			return slices.ContainsFunc(items, func(item any) bool { return w.fits(key, tree.Text(item)) })
 		}
 	}
+	w.meter.Spend(meter.Item * len(items))
 	exact := make(map[string]bool, len(items))
 	var all, wild []string
 	for _, item := range items {

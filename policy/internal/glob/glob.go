@@ -14,12 +14,12 @@ func Match(pattern, s string) bool { return Metered(nil, pattern, s) }
 
 // Metered is Match for any lengths. It backtracks only to the latest star, so it spends at most len(pattern)*len(s).
 func Metered(m *meter.Meter, pattern, s string) bool {
-	m.Spend(len(pattern))
 	p, i, afterStar, resume := 0, 0, -1, 0
 	for i < len(s) {
 		switch {
 		case p < len(pattern) && pattern[p] == '*':
 			if p++; p == len(pattern) {
+				m.Spend(p)
 				return true
 			}
 			afterStar, resume = p, i
@@ -34,10 +34,13 @@ func Metered(m *meter.Meter, pattern, s string) bool {
 			resume += width
 			p, i = afterStar, resume
 		default:
+			m.Spend(p)
 			return false
 		}
 	}
-	return strings.TrimLeft(pattern[p:], "*") == ""
+	rest := strings.TrimLeft(pattern[p:], "*")
+	m.Spend(len(pattern) - len(rest))
+	return rest == ""
 }
 
 // MatchAny reports whether s matches one of the patterns.

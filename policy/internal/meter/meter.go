@@ -5,6 +5,7 @@ package meter
 import (
 	"context"
 	"errors"
+	"time"
 )
 
 const (
@@ -12,9 +13,11 @@ const (
 	limit = 512 << 20
 	// Item is the cost of looking at one more item of a list.
 	Item = 32
-	// grace is the work, some 50 ms, that goes on after the deadline. A rule that
-	// waited for a stalled server must not turn the quick verdicts of the others into errors.
-	grace = 16 << 20
+	// grace is how long work goes on after the deadline. A rule that waited for a
+	// stalled server must not turn the quick verdicts of the others into errors.
+	grace = 50 * time.Millisecond
+	// lookEvery is the work between two looks at the deadline.
+	lookEvery = 64 << 10
 )
 
 // Stop is the panic of [Meter.Spend].
@@ -27,8 +30,10 @@ var (
 
 // Meter counts the work of one evaluation. A nil Meter has no limit.
 type Meter struct {
-	Context     context.Context
-	rule, total int
+	Context        context.Context
+	rule, unlooked int
+	// overdue is when the deadline was first seen to have passed.
+	overdue time.Time
 }
 
 // NextRule gives the next rule a full allowance.
@@ -49,8 +54,15 @@ func (m *Meter) Spend(units int) {
 
 // Note counts work that has a limit of its own, and returns an error when the deadline has passed.
 func (m *Meter) Note(units int) error {
-	if m.total += units; m.total > grace && m.Context.Err() != nil {
-		return errLate
+	if m.unlooked += units; m.unlooked < lookEvery {
+		return nil
 	}
+	if m.overdue.IsZero() && m.Context.Err() != nil {
+		m.overdue = time.Now()
+	}
+	if !m.overdue.IsZero() && time.Since(m.overdue) > grace {
+		return errLate // and so at every later call
+	}
+	m.unlooked = 0
 	return nil
 }
