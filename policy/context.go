@@ -118,12 +118,12 @@ func (c *compiler) variableEntry(w *api.Variable, path *field.Path) (_ loader, a
 }
 
 func (c *compiler) variableOrigin(w *api.Variable) template.Origin {
-	written := tree.Map(c.tree(w, nil))
-	origin := c.origin(written["value"]) | c.origin(written["default"])
+	written, origins := tree.Map(c.tree(w, nil)), c.variables.origins
+	origin := origins.Of(written["value"]) | origins.Of(written["default"])
 	if w.JMESPath == "" {
 		return origin
 	}
-	computed := c.origin("{{ " + w.JMESPath + " }}")
+	computed := origins.Of("{{ " + w.JMESPath + " }}")
 	if w.Value != nil { // the names in it are the value's fields
 		computed &= template.Wildcard
 	}

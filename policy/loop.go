@@ -3,6 +3,7 @@ package policy
 import (
 	"fmt"
 	"iter"
+	"maps"
 	"strconv"
 	"strings"
 
@@ -48,15 +49,15 @@ func (c *compiler) loop(written api.Loop, path *field.Path, inside func()) *loop
 		return &loop{}
 	}
 	l := &loop{list: c.expression(written.List, path.Child("list")), depth: c.variables.loops}
-	origins, outer := c.variables.origins, c.variables.origins["element"]
-	origins["element"], origins["elementIndex"] = c.origin("{{ "+written.List+" }}"), 0
+	outer, origins := maps.Clone(c.variables.origins), c.variables.origins
+	origins["element"], origins["elementIndex"] = origins.Of("{{ "+written.List+" }}"), 0
 	origins["element"+strconv.Itoa(l.depth)], origins["elementIndex"+strconv.Itoa(l.depth)] = origins["element"], 0
 	c.variables.loops++
 	l.context = c.context(written.Context, path.Child("context"))
 	l.preconditions = c.conditions(written.Preconditions, path.Child("preconditions"))
 	inside()
 	c.variables.loops--
-	origins["element"] = outer
+	c.variables.origins = outer
 	return l
 }
 

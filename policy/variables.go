@@ -34,7 +34,11 @@ type variableUse struct {
 }
 
 func newVariableUse() variableUse {
-	return variableUse{origins: template.Origins{"request": template.FromRequest, "images": template.FromRequest}}
+	origins := template.Origins{"image": template.FromRequest}
+	for _, name := range builtInVariables {
+		origins[name] = template.FromRequest
+	}
+	return variableUse{origins: origins}
 }
 
 // reads notes what compiled reads from the scope, and refuses an expression that can find nothing.
@@ -59,15 +63,6 @@ func (c *compiler) readsOne(path *field.Path, e *template.Expression) {
 	if len(paths) > 0 && !known && !strings.Contains(e.String(), "(") {
 		c.check(path, fmt.Errorf("unknown variable %q in %q", paths[0][0], e))
 	}
-}
-
-// origin tells where a field's value can come from. One that does not compile has had its fault recorded.
-func (c *compiler) origin(written any) template.Origin {
-	compiled, err := template.Compile(written)
-	if err != nil {
-		return template.FromAuthor
-	}
-	return c.variables.origins.Of(compiled, written)
 }
 
 // The methods below compile one field each. After a fault they return nil, and the policy is never run.

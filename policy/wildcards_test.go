@@ -6,6 +6,7 @@ import (
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/policy/api"
 	"github.com/attestgate/attestgate/policy/internal/tree"
+	"github.com/attestgate/attestgate/verify/verifytest"
 )
 
 func wildRequest(t *testing.T) *policy.Request {
@@ -31,6 +32,16 @@ func TestASendersWildcardCountsOnlyAgainstTheSender(t *testing.T) {
 		{"ALL", "AnyNotIn", "'{{ sent }}'", "fail"},
 		{"ALL", "AnyNotIn", `'{{ request.object.spec."{{ request.name && ''verbs'' }}" }}'`, "fail"},
 		{"before", "NotEquals", "'" + star + "'", "fail"},
+		{"{{ @.spec.verbs }}", "AnyNotIn", "[get]", "fail"},
+		{"ALL", "AnyNotIn", `"{{ split('{{ request.object.spec.star }}', ',') }}"`, "fail"},
+		// A star or a question mark that is syntax, or is searched for, is no wildcard of the author's.
+		{"{{ request.object.spec.verbs[{{ length('') }}:] | [*] }}", "AnyNotIn", "[get]", "fail"},
+		{"{{ request.object.spec.verbs[?@ != 'x*'] }}", "AnyNotIn", "[get]", "fail"},
+		{"{{ regex_replace_all('^.*/', request.object.spec.star, '') }}", "AnyNotIn", "[get]", "fail"},
+		{"{{ split(request.object.spec.star, '?')[0] }}", "AnyNotIn", "[get]", "fail"},
+		// An expression that cannot be read without its inner variables is known by its start.
+		{"ALL", "AnyNotIn", `"{{ request.object.spec.verbs{{ '[]' }} }}"`, "fail"},
+		{"{{ ({{ 'request' }}.object.spec.verbs){{ '[]' }} }}", "AnyNotIn", "[get]", "fail"},
 		// It is on every deny-list.
 		{verbs, "AnyIn", "[delete]", "fail"},
 		{"delete", "AnyIn", "'{{ sent }}'", "fail"},
@@ -44,6 +55,10 @@ func TestASendersWildcardCountsOnlyAgainstTheSender(t *testing.T) {
 		{"get", "AnyNotIn", `'{{ cm.data."{{ request.name }}" }}'`, "pass"},
 		{"get", "AnyNotIn", "'{{ request.object.nope || `[\"*\"]` }}'", "pass"},
 		{"get", "NotEquals", "'{{ request.object.spec.prefix }}*'", "pass"},
+		{"g{t}x", "NotEquals", "'g{{ request.object.nope || `\"\"` }}{t}*'", "pass"},
+		{"get", "NotEquals", `"{{ replace_all(request.object.spec.prefix, 'e', '*') }}"`, "pass"},
+		{"get", "AnyNotIn", `'{{ request.object.nope || cm.data."{{ request.name }}" }}'`, "pass"},
+		{"{{ split('{{ cm.data.all }}', ',') }}", "AnyNotIn", "[get]", "pass"},
 	} {
 		t.Run(c[0]+c[1]+c[2], func(t *testing.T) {
 			decide(&policy.Engine{Cluster: cluster}, ruleSet(t, context+denyIf(c[0], c[1], c[2])), wildRequest(t)).expect(t, c[3])
@@ -53,6 +68,24 @@ func TestASendersWildcardCountsOnlyAgainstTheSender(t *testing.T) {
 		each := "validate: {foreach: [{list: " + list + ", deny: {conditions: [{key: get, operator: AnyNotIn, value: '{{ element }}'}]}}]}"
 		decide(&policy.Engine{Cluster: cluster}, ruleSet(t, context+each), wildRequest(t)).expect(t, want)
 	}
+	// A loop's entry hides the rule's only inside that loop.
+	const hiding = `validate: {foreach: [{list: written, context: [{name: sent, variable: {value: a}}], deny: {conditions: [{key: a, operator: Equals, value: b}]}},
+		{list: written, deny: {conditions: [{key: '{{ sent }}', operator: AnyNotIn, value: [get]}]}}]}`
+	decide(&policy.Engine{}, ruleSet(t, context+hiding), wildRequest(t)).expect(t, "fail")
+}
+
+func TestAWildcardInAnAttestationIsOnNoAllowList(t *testing.T) {
+	r := newImageRig(t)
+	gate := r.gate("attestations: [{type: sbom, " + r.attestors() + ", conditions: [{all: [{key: '{{ licenses }}', operator: AllIn, value: [MIT]}]}]}]")
+	for tag, license := range map[string]string{"app:plain": "MIT", "app:wild": "*"} {
+		image := r.PushImage(tag)
+		r.Attest(image, r.signer, verifytest.Legacy, "sbom", policy.Object{"licenses": []string{license}})
+		if d := r.create(gate, tagOf(image)); license == "MIT" {
+			d.expectAdmitted(t)
+		} else {
+			d.expectRefused(t, "condition failed")
+		}
+	}
 }
 
 func TestG27_ASendersWildcardEarnsNoException(t *testing.T) {
@@ -61,6 +94,9 @@ func TestG27_ASendersWildcardEarnsNoException(t *testing.T) {
 		decide(&policy.Engine{}, set, wildRequest(t)).expectRefused(t)
 		decide(&policy.Engine{}, set, policy.NewRequest(edited(podOf(t, "a"), "spec.verbs", []any{excepted}))).expect(t, "skip")
 	}
+	set := deniedUnless(t, "{all: [{key: '{{ sent }}', operator: AllIn, value: [get]}]}")
+	decide(&policy.Engine{}, set, wildRequest(t)).expectRefused(t)
+	decide(&policy.Engine{}, set, policy.NewRequest(edited(podOf(t, "a"), "spec.verbs", []any{"get"}))).expect(t, "skip")
 }
 
 func TestG27_AnExceptionForAnyOfNothingCoversNothing(t *testing.T) {
@@ -78,7 +114,8 @@ func deniedUnless(t *testing.T, conditions string) *policy.Set {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return policy.NewSet(ruleSet(t, "validate: {deny: {}}").Policies(), []*policy.Exception{exception})
+	rule := "context: [{name: sent, variable: {jmesPath: request.object.spec.verbs}}], validate: {deny: {}}"
+	return policy.NewSet(ruleSet(t, rule).Policies(), []*policy.Exception{exception})
 }
 
 func TestASendersTextIsNoExpression(t *testing.T) {

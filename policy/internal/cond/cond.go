@@ -100,9 +100,9 @@ func (c *condition) compile(node any, use Use) error {
 	// among the allowed [get, list], and dropping the capability "*" would pass for dropping ALL.
 	c.wildcards = wildcards{inKey: true, inValue: true}
 	if fittingAdmits := strings.Contains(name, "Not") != use.Admits; fittingAdmits {
-		key := use.Origins.Of(c.key, fields["key"])
+		key := use.Origins.Of(fields["key"])
 		c.wildcards.inKey = key&template.Wildcard != 0 || key&(template.FromRequest|template.FromCluster) == 0
-		c.wildcards.inValue = use.Origins.Of(c.value, fields["value"]) != template.FromRequest
+		c.wildcards.inValue = use.Origins.Of(fields["value"]) != template.FromRequest
 	}
 	return nil
 }

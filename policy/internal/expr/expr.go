@@ -36,6 +36,8 @@ type Expr struct {
 	root  node
 	plain []*field // set when the expression is a chain of fields, which needs no run
 	paths [][]string
+	// yields is the literals that may end up in the result.
+	yields string
 }
 
 // Compile parses source. An unknown function or a wrong number of arguments is an error.
@@ -67,6 +69,7 @@ func Compile(source string) (e *Expr, err error) {
 		return nil, c.err
 	}
 	e.readWhole(ast, []string{})
+	e.yields = yielded(ast)
 	return e, nil
 }
 
@@ -94,6 +97,9 @@ func (e *Expr) Search(data any, env Env) (any, error) {
 
 // Paths returns the field paths that e may read from its root. Anything below a path may be read.
 func (e *Expr) Paths() [][]string { return e.paths }
+
+// Yields returns the text of the literals that e passes on to its result, and not of those that it only tests or searches with.
+func (e *Expr) Yields() string { return e.yields }
 
 // IsNotFound reports whether err means that the expression named a key that its object lacks.
 // It is false for an error that came from the scope, whatever that error wraps.

@@ -1,7 +1,9 @@
 package expr
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 
 	jp "github.com/kyverno/go-jmespath"
 )
@@ -47,4 +49,29 @@ func (e *Expr) read(ast jp.ASTNode, at []string) []string {
 		}
 	}
 	return nil
+}
+
+// yielded returns the text of the literals in ast that may end up in its result.
+func yielded(ast jp.ASTNode) string {
+	from := ast.Children
+	switch name, _ := ast.Value.(string); {
+	case ast.NodeType == jp.ASTLiteral:
+		return fmt.Sprint(ast.Value)
+	case ast.NodeType == jp.ASTComparator || ast.NodeType == jp.ASTNotExpression:
+		from = nil
+	case ast.NodeType == jp.ASTFilterProjection:
+		from = from[:2]
+	case ast.NodeType != jp.ASTFunctionExpression || slices.Contains([]string{"join", "not_null", "merge", "map"}, name):
+	case strings.HasPrefix(name, "regex_replace"):
+		from = from[1:]
+	case strings.HasPrefix(name, "replace"):
+		from = []jp.ASTNode{from[0], from[2]}
+	default: // the others work on their first argument
+		from = from[:min(1, len(from))]
+	}
+	var text strings.Builder
+	for _, child := range from {
+		text.WriteString(yielded(child))
+	}
+	return text.String()
 }
