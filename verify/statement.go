@@ -29,7 +29,7 @@ func (p *predicateText) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
 	if p.fields == "" {
 		return json.UnmarshalDecode(decoder, (*jsontext.Value)(&p.text))
 	}
-	if decoder.PeekKind() != '{' {
+	if p.text = nil; decoder.PeekKind() != '{' {
 		return decoder.SkipValue() // it has no fields
 	}
 	wanted, separator := strings.Split(p.fields, ","), ""

@@ -31,3 +31,16 @@ func FuzzPredicateFields(f *testing.F) {
 		}
 	})
 }
+
+func TestTheLastOfTwoPredicatesCountsWhateverIsKept(t *testing.T) {
+	for _, fields := range []string{"", "a"} {
+		var body struct {
+			Predicate predicateText `json:"predicate"`
+		}
+		body.Predicate.fields = fields
+		err := json.Unmarshal([]byte(`{"predicate":{"a":1},"predicate":"other"}`), &body, lenient)
+		if err != nil || strings.Contains(string(body.Predicate.text), `"a"`) {
+			t.Errorf("with %q: got %s, %v", fields, body.Predicate.text, err)
+		}
+	}
+}
