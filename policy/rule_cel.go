@@ -67,7 +67,7 @@ func (c *compiler) celRule(rule *Rule, path *field.Path) body {
 	}
 	reads, use := cel.ReadsOf(program.Deciding()), &c.variables
 	rule.opaqueReads = reads.Paths
-	use.object, use.absence, use.change = reads.Object, reads.Absence, use.change || reads.Change
+	use.object, use.absence, use.change = use.object || reads.Object, reads.Absence, use.change || reads.Change
 	use.celUser = reads.User
 	return celValidation{
 		program: c.celProgram(program, path),

@@ -105,7 +105,9 @@ func TestARuleThatCanBeAboutADeletionSeesIt(t *testing.T) {
 		cel("object.kind != 'Pod'"):                               "",
 		cel("null != object.spec"):                                "",
 		cel("oldObject == null || oldObject.spec == object.spec"): "",
-		each("object"):                                            "",
+		"preconditions: [{key: '{{ request.object.kind }}', operator: NotEquals, value: Job}], " + cel("false"): "",
+
+		each("object"): "",
 	} {
 		t.Run(rule, func(t *testing.T) {
 			decide(&policy.Engine{}, ruleSet(t, rule), deletionOf(podOf(t, "a"))).expect(t, want)
