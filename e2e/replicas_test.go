@@ -134,3 +134,21 @@ func TestG20_AnExclusionEndsWithItsLabelOnALaggingReplica(t *testing.T) {
 	harness.Must(t, err)
 	harness.Eventually(t, func() error { return harness.Refused(askPod(t, c, namespace, "web"), "needs a team") })
 }
+
+// After a restore, a watch from a revision that etcd has yet to reach is accepted, and tells of nothing.
+func TestG20_AReplicaThatOutlivesARestoreFollowsIt(t *testing.T) {
+	c := harness.NewCluster(t, harness.Path("charts", "attestgate", "crds"))
+	namespace := c.NewNamespace(t)
+	c.StartGate(t, "--shutdown-delay", "0s")
+	first := enforcing("names", "kinds: [Pod], names: [first]", denyAll)
+	c.Install(t, first)
+	restore := c.Backup(t)
+	for range 300 {
+		c.NewNamespace(t)
+	}
+	c.Install(t, strings.Replace(first, "first", "second", 1))
+	restore()
+	harness.Eventually(t, func() error {
+		return errors.Join(harness.Refused(askPod(t, c, namespace, "first"), "not here"), askPod(t, c, namespace, "second"))
+	})
+}

@@ -139,3 +139,17 @@ func (c *Cluster) Kubectl(t testing.TB, stdin string, args ...string) (string, e
 	}
 	return string(out), err
 }
+
+// Backup copies etcd's data, and returns a function that puts the cluster back to it, revision and all.
+func (c *Cluster) Backup(t testing.TB) (restore func()) {
+	t.Helper()
+	etcd, copied := c.env.ControlPlane.Etcd, filepath.Join(c.dir, "backup")
+	c.WithoutAPIServer(t, func() { Must(t, os.CopyFS(copied, os.DirFS(etcd.DataDir))) })
+	return func() {
+		c.WithoutAPIServer(t, func() {
+			Must(t, etcd.Stop())
+			etcd.DataDir = copied
+			Must(t, etcd.Start())
+		})
+	}
+}

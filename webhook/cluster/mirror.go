@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -17,13 +18,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 )
 
 const (
-	listPageSize = 500
 	// The pause between attempts doubles from soonest up to latest, or to latestIfRefused
 	// if the API server answers that the resource is forbidden or unknown.
 	soonest, latest, latestIfRefused = 250 * time.Millisecond, 3 * time.Second, 15 * time.Second
@@ -111,7 +112,7 @@ func (m *Mirror[T]) run(ctx context.Context, source Source, follow cache.WatchFu
 			m.listing.Store(true)
 			defer m.listing.Store(false)
 			// Any version will not do: an API server's cache may lack a policy that was enforced before.
-			options.ResourceVersion, options.Limit = "", listPageSize
+			options.ResourceVersion = ""
 			objects, err := list(ctx, source.narrow(options))
 			if err != nil && ctx.Err() == nil {
 				m.update(func() { m.err = fmt.Errorf("list %s: %w", source.Resource.GroupResource(), err) }, nil)
@@ -119,24 +120,30 @@ func (m *Mirror[T]) run(ctx context.Context, source Source, follow cache.WatchFu
 			return objects, err
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			return follow(ctx, source.narrow(options))
+			changes, err := follow(ctx, source.narrow(options))
+			if utilnet.IsConnectionRefused(err) {
+				// The reflector would resume. After a restore of etcd, a watch from a lost version tells of nothing.
+				return nil, errors.New("the API server refuses connections")
+			}
+			return changes, err
 		},
 	}}
 	for pause := soonest; ctx.Err() == nil; {
 		attempt, restart := context.WithCancel(ctx)
 		m.restart.Store(&restart)
-		// The backoff is for a refused connection or a 429. The default waits up to a minute.
+		// The backoff is for a 429. The default waits up to a minute.
 		options := cache.ReflectorOptions{Name: source.Resource.Resource, Backoff: &wait.Backoff{Duration: soonest, Factor: 2, Jitter: 0.5, Steps: 4, Cap: latest}}
+		began := time.Now()
 		err := cache.NewReflectorWithOptions(lister, nil, store[T]{m}, options).ListAndWatchWithContext(attempt)
+		if time.Since(began) > latest {
+			pause = soonest // a watch that ends at once gives no error, so only its length shows that it worked
+		}
 		if err != nil && pause == soonest && attempt.Err() == nil {
 			slog.Warn("cannot watch", "resource", source.Resource.GroupResource().String(), "error", err)
 		}
-		switch {
-		case err == nil:
-			pause = soonest
-		case apierrors.IsForbidden(err) || apierrors.IsNotFound(err):
+		if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
 			pause = min(2*pause, latestIfRefused)
-		default:
+		} else {
 			pause = min(2*pause, latest)
 		}
 		select {
