@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"bytes"
 	"context"
 	"encoding/pem"
 	"fmt"
@@ -20,6 +21,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/attestgate/attestgate/policy"
+	"github.com/attestgate/attestgate/webhook/internal/memory"
 )
 
 // connect returns a Cluster whose API server has ConfigMaps and Secrets, and leaves requests for them to handle.
@@ -84,6 +86,22 @@ func TestG21_AStalledAPIServerIsNamed(t *testing.T) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 		cancel()
+	}
+}
+
+func TestG21_ASharedReadDoesNotDependOnItsFirstCallersMemory(t *testing.T) {
+	c := connect(t, "gate", func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintf(w, `{"data": {"key": %q}}`, strings.Repeat("x", 1<<20))
+	})
+	var claim memory.Claim
+	defer claim.Release()
+	ctx, err := claim.Take(t.Context(), bytes.Repeat([]byte(","), 4_000_000)) // all but 0.5 MB of the budget
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, own := c.Get(ctx, "v1", "ConfigMap", "attestgate", "key")
+	if _, shared := c.Get(ctx, "v1", "Secret", "attestgate", "key"); own == nil || shared != nil {
+		t.Errorf("its own read gave %v, and the shared one %v", own, shared)
 	}
 }
 

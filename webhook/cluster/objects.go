@@ -16,6 +16,7 @@ import (
 
 	"github.com/attestgate/attestgate/cache"
 	"github.com/attestgate/attestgate/policy"
+	"github.com/attestgate/attestgate/webhook/internal/memory"
 )
 
 const (
@@ -83,7 +84,7 @@ func (c *Cluster) Get(ctx context.Context, apiVersion, kind, namespace, name str
 }
 
 func (c *Cluster) readOrLast(ctx context.Context, path string) (cache.Entry[policy.Object], error) {
-	object, size, err := c.read(ctx, path)
+	object, size, err := c.read(memory.Unclaimed(ctx), path)
 	entry := cache.Entry[policy.Object]{Value: object, Size: int64(size), TTL: recentFor, RefreshAfter: recentFor / 2}
 	refusal, answered := errors.AsType[*apierrors.StatusError](err)
 	switch {

@@ -20,19 +20,55 @@ func TestNoShapeOfJSONTakesMuchMoreThanItsWeight(t *testing.T) {
 		return int64(stats.HeapAlloc)
 	}
 	nested := strings.Repeat(`{"":`, 50) + "0" + strings.Repeat("}", 50)
-	for _, item := range []string{`1`, `{}`, `{ }`, `[]`, `[[1]]`, `"ab"`, `{"a":1}`, nested, `{"a":1,"b":1,"c":1,"d":1,"e":1,"f":1,"g":1,"h":1,"i":1}`} {
+	for _, item := range []string{`1`, `{}`, `{ }`, `[]`, `[[1]]`, `"ab"`, `{"\"":"\\"}`, `{"a":1}`, nested, `{"a":1,"b":1,"c":1,"d":1,"e":1,"f":1,"g":1,"h":1,"i":1}`} {
 		text := []byte(`{"a":[` + strings.Repeat(item+",", 200_000/len(item)) + `0]}`)
-		before := live()
+		weight, before := new(scale).add(text), live()
 		object, err := policy.Decode(text)
-		if took := live() - before; err != nil || took > weigh(text)*11/10 {
-			t.Errorf("%.20s: took %d bytes and weighs %d: %v", item, took, weigh(text), err)
+		if took := live() - before; err != nil || took > weight*11/10 {
+			t.Errorf("%.20s: took %d bytes and weighs %d: %v", item, took, weight, err)
 		}
 		runtime.KeepAlive(object)
 	}
 }
 
+func weighing(weight int64) []byte { return bytes.Repeat([]byte(","), int(weight/67)) }
+
+func TestG20_PunctuationInAStringWeighsLikeOtherText(t *testing.T) {
+	for _, text := range []string{"xxxxx", `{[,\"`, `\\{{{`} {
+		var claim Claim
+		body := `["` + strings.Repeat(text, 1<<20) + `"]`
+		ctx, err := claim.Take(t.Context(), []byte(body))
+		if err == nil {
+			_, err = io.Copy(io.Discard, Counted(ctx, strings.NewReader(body)))
+		}
+		if claim.Release(); err != nil || claim.held > 7*int64(len(body)) {
+			t.Errorf("%s: held %d bytes: %v", text, claim.held, err)
+		}
+	}
+}
+
+func TestG21_HeavyRequestsHoldUpNoLightOne(t *testing.T) {
+	var heavy, light Claim
+	defer heavy.Release()
+	defer light.Release()
+	heavyCtx, err := heavy.Take(t.Context(), weighing(budget()))
+	if err != nil {
+		t.Fatal(err)
+	}
+	gone, cancel := context.WithCancel(t.Context())
+	cancel()
+	lightCtx, err := light.Take(gone, weighing(1<<20))
+	if err != nil {
+		t.Errorf("a light review had to wait: %v", err)
+	}
+	for _, ctx := range []context.Context{heavyCtx, lightCtx} {
+		if _, err := io.ReadAll(Counted(ctx, strings.NewReader(strings.Repeat("x", 4<<10)))); err != nil {
+			t.Errorf("a reply the size of a key: %v", err)
+		}
+	}
+}
+
 func TestG23_RequestsShareOneBudget(t *testing.T) {
-	weighing := func(weight int64) []byte { return bytes.Repeat([]byte(","), int(weight/67)) }
 	gone, cancel := context.WithCancel(t.Context())
 	cancel()
 	var first, second, usual, third Claim
@@ -45,7 +81,7 @@ func TestG23_RequestsShareOneBudget(t *testing.T) {
 	}
 	waiting, cancel := context.WithTimeout(t.Context(), maxReplyWait/50)
 	defer cancel()
-	if _, err := second.Take(waiting, weighing(2<<20)); !errors.Is(err, ErrBusy) {
+	if _, err := second.Take(waiting, weighing(8<<20)); !errors.Is(err, ErrBusy) {
 		t.Errorf("a second large request got %v", err)
 	}
 	read := func(size int) error {
