@@ -18,6 +18,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
@@ -30,12 +31,14 @@ type storedCluster struct {
 	mu      sync.Mutex
 	objects map[string]*unstructured.Unstructured // by path
 	writes  []string
+	// refused is the name of an object that cannot be written.
+	refused string
 }
 
 var discovery = map[string]string{
 	"/readyz": `{}`,
 	"/api":    `{"versions": ["v1"]}`,
-	"/apis":   `{"groups": []}`,
+	"/apis":   `{"groups": [{"name": "silent.test", "versions": [{"groupVersion": "silent.test/v1", "version": "v1"}]}]}`,
 	"/api/v1": `{"groupVersion": "v1", "resources": [{"name": "configmaps", "kind": "ConfigMap", "namespaced": true, "verbs": ["watch"]},
 		{"name": "serviceaccounts", "kind": "ServiceAccount", "namespaced": true, "verbs": ["watch"]}]}`,
 	"/apis/authentication.k8s.io/v1/selfsubjectreviews": `{"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}`,
@@ -55,11 +58,23 @@ func (c *storedCluster) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var reply any = c.objects[r.URL.Path]
 	name := path.Base(r.URL.Path)
 	switch {
+	case r.URL.Path == "/apis/silent.test/v1":
+		w.WriteHeader(http.StatusServiceUnavailable)
 	case r.Method != http.MethodGet:
 		written := &unstructured.Unstructured{}
 		body, _ := io.ReadAll(r.Body)
 		_ = json.Unmarshal(body, &written.Object)
-		c.objects[r.URL.Path], c.writes, reply = written, append(c.writes, r.Method+" "+name), written
+		at := r.URL.Path
+		if r.Method == http.MethodPost {
+			name, at = written.GetName(), path.Join(at, written.GetName())
+			written.SetUID(types.UID(name))
+			written.SetResourceVersion("1")
+		}
+		if name == c.refused {
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
+		c.objects[at], c.writes, reply = written, append(c.writes, r.Method+" "+name), written
 	case c.objects[r.URL.Path] != nil:
 	case strings.HasSuffix(name, "s"):
 		reply = c.list(name, strings.Contains(r.Header.Get("Accept"), "PartialObjectMetadata"), r.URL.Query().Get("labelSelector"))
