@@ -101,3 +101,15 @@ func TestG33_AWildcardSparesANodeThatAnotherPolicyRoutes(t *testing.T) {
 	}
 	harness.Must(t, errors.Join(ask("other"), harness.Refused(ask("named"), "\nnodes:")))
 }
+
+// The API server takes a review that the gate does not read for an error, which Ignore excuses.
+func TestG20_NoTextInAPodGetsItPastIgnore(t *testing.T) {
+	c := harness.Shared(t)
+	c.StartGate(t, "--shutdown-delay", "0s")
+	c.Install(t, strings.Replace(enforcing("pods", "kinds: [Pod]", denyAll), "rules:", "failurePolicy: Ignore, rules:", 1))
+	for _, mark := range []string{"{", "<"} {
+		pod := fmt.Sprintf(`{"metadata": {"name": "web"}, "spec": {"containers": [{"name": "c", "image": "web", "args": [%q]}]}}`, strings.Repeat(mark, 1300<<10))
+		_, err := c.Kubectl(t, pod, "create", "--raw", "/api/v1/namespaces/default/pods?dryRun="+metav1.DryRunAll, "-f", "-")
+		harness.Must(t, harness.Refused(err, "not here"))
+	}
+}

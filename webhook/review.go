@@ -19,8 +19,9 @@ import (
 )
 
 const (
-	// maxReviewBytes holds an object and an old object of the API server's 3 MiB each.
-	maxReviewBytes = 7 << 20
+	// maxReviewBytes holds an object and an old object of the API server's 3 MiB each, even if it
+	// writes every byte as six, as it does "<". A review that is not read passes under Ignore.
+	maxReviewBytes = 37 << 20
 	// What a review weighs is known only once it is read. So those above largeReviewBytes
 	// take turns, within maxLargeBytesUnclaimed, until they have claimed their memory.
 	largeReviewBytes       = 128 << 10
@@ -98,10 +99,11 @@ func readReview(ctx context.Context, w http.ResponseWriter, r *http.Request, buf
 		return ctx, http.StatusRequestEntityTooLarge, fmt.Errorf("it is larger than %d bytes", maxReviewBytes)
 	}
 	if size > largeReviewBytes {
-		if largeReviews.Acquire(ctx, size) != nil {
+		turn := min(size, maxLargeBytesUnclaimed)
+		if largeReviews.Acquire(ctx, turn) != nil {
 			return ctx, http.StatusServiceUnavailable, memory.ErrBusy
 		}
-		defer largeReviews.Release(size)
+		defer largeReviews.Release(turn)
 		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(maxLargeReadTime)) // only a recorder has none
 		buffer.Grow(int(r.ContentLength) + bytes.MinRead)
 	}

@@ -85,8 +85,8 @@ func signedImages(r *verifytest.Registry, count int) (images []registry.Image) {
 }
 
 var trials = []trial{
-	{"review size", 7 << 20, 7<<20 + 1, "larger than 7340032 bytes", func(in inputs, size int) []string {
-		return in.admit("/mutate", labelled, pod(`"containers":[{"env":`+list(variable, (size-500)/(len(variable)+1))+`}]`), size)
+	{"review size", 37 << 20, 37<<20 + 1, "larger than 38797312 bytes", func(in inputs, size int) []string {
+		return in.admit("/mutate", labelled, pod(`"containers":[{"env":`+list(variable, (min(size, 7<<20)-500)/(len(variable)+1))+`}]`), size)
 	}},
 	{"review nesting", 10_000, 10_001, "cannot read the AdmissionReview", func(in inputs, depth int) []string {
 		return in.admit("/mutate", labelled, pod(`"a":`+nest(depth-4)), 0)
