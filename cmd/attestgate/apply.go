@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/policy/api/wgpolicy"
 	"github.com/attestgate/attestgate/policy/offline"
 	"github.com/attestgate/attestgate/webhook/cluster"
@@ -30,6 +29,9 @@ type applyCommand struct {
 	report, table, pipe, makeExceptions, auditWarn, warnNoPass bool
 	warnExitCode                                               int
 	exceptionTTL                                               time.Duration
+
+	// afterResource holds the index of the argument that follows each --resource.
+	afterResource []int
 
 	run      offline.Run
 	outcomes []offline.Outcome
@@ -69,6 +71,8 @@ The exit code is 1 if a rule fails or gives an error.`,
 		return pflag.NormalizedName(cmp.Or(applyAliases[name], name))
 	})
 	flags.StringSliceVarP(&a.resources, "resource", "r", nil, "`path` of resources; with --cluster, an object's name")
+	resource := flags.Lookup("resource")
+	resource.DefValue, resource.Value = "", watchedValue{resource.Value, func() { a.afterResource = append(a.afterResource, flags.NArg()) }}
 	flags.StringSliceVarP(&a.exceptions, "exception", "e", nil, "`path` of PolicyExceptions")
 	flags.BoolVar(&a.exceptionsInResources, "exceptions-within-resources", false, "honour PolicyExceptions found among the resources")
 	flags.BoolVar(&a.exceptionsInPolicies, "exceptions-within-policies", false, "honour PolicyExceptions found among the policies")
@@ -158,25 +162,6 @@ func (a *applyCommand) apply(cmd *cobra.Command, policies []string) error {
 	return nil
 }
 
-// misspeltKinds warns of resources that escape the rules only by the letter case of their kind.
-func misspeltKinds(policies []*policy.Policy, resources []*offline.Document) (warnings []string) {
-	matched := map[string]string{}
-	for _, p := range policies {
-		for _, rule := range p.Rules {
-			for _, route := range rule.Routes() {
-				matched[strings.ToLower(route.Kind)] = route.Kind
-			}
-		}
-	}
-	for _, d := range resources {
-		kind := offline.Reference(d.Object).Kind
-		if near, ok := matched[strings.ToLower(kind)]; ok && near != kind {
-			warnings = append(warnings, d.Errorf([]string{"kind"}, "the kind is %q, but rules match %q", kind, near).Error())
-		}
-	}
-	return warnings
-}
-
 func (a *applyCommand) checkPaths(policies []string) error {
 	all := slices.Concat(policies, a.resources, a.exceptions, a.targets, a.parameters, []string{a.valuesFile, a.userInfo, a.contextFile, a.crdPath})
 	switch {
@@ -196,7 +181,11 @@ func (a *applyCommand) loadPolicies(ctx context.Context, paths []string) (*offli
 	if err != nil {
 		return nil, err
 	}
-	return offline.LoadPoliciesIn(ctx, a.namespace, paths...)
+	bundle, err := offline.LoadPoliciesIn(ctx, a.namespace, paths...)
+	if err != nil {
+		return nil, err
+	}
+	return bundle, strayResource(bundle, paths, a.afterResource)
 }
 
 // loadFiles fills in the run's policies, exceptions and cluster of files, and returns the resources.

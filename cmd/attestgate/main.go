@@ -3,14 +3,19 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/attestgate/attestgate/policy/offline"
 )
 
 func main() { os.Exit(run()) }
@@ -28,7 +33,8 @@ func run() int {
 	exit := &exitError{code: 1, cause: err}
 	errors.As(err, &exit)
 	if exit.cause != nil {
-		fmt.Fprint(os.Stderr, indented("", "Error: "+exit.cause.Error()))
+		// Cobra indents its suggestions with a tab, which would be spelt out.
+		fmt.Fprint(os.Stderr, indented("", "Error: "+strings.ReplaceAll(exit.cause.Error(), "\n\t", "\n  ")))
 	}
 	return exit.code
 }
@@ -42,7 +48,26 @@ func newRootCommand() *cobra.Command {
 	}
 	root.AddCommand(newServeCommand(), newUnregisterCommand(), newApplyCommand(), newTestCommand(),
 		newVerifyCommand(), newVerifyAttestationCommand(), newPinCommand(), newExplainCommand(), newVersionCommand())
+	root.SetFlagErrorFunc(withUsage)
+	for _, cmd := range root.Commands() {
+		check := cmd.Args
+		cmd.Args = func(cmd *cobra.Command, args []string) error { return withUsage(cmd, check(cmd, args)) }
+	}
 	return root
+}
+
+// withUsage adds how a command is called to an error about its flags or arguments.
+func withUsage(cmd *cobra.Command, err error) error {
+	if err == nil {
+		return nil
+	}
+	suggestion := ""
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
+		var names []string
+		cmd.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, "--"+flag.Name) })
+		suggestion = offline.Suggest("--"+cmp.Or(unknown.GetSpecifiedShortnames(), unknown.GetSpecifiedName()), names...)
+	}
+	return fmt.Errorf("%w%s\nUsage: %s", err, suggestion, cmd.UseLine())
 }
 
 // exitError sets the exit code. A nil cause means the command has already said why.

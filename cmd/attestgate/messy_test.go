@@ -145,6 +145,7 @@ var messes = []struct {
 	{"only comments", "key", func(string) string { return "# later\n" }, `FILE`},
 	{"misspelt field", yamlFiles, replacing("kind: ", "knd: "), `FILE:2: unknown field "knd".*did you mean "kind"`},
 	{"misspelt inner field", "policy test values", replacing("  name: ", "  nme: "), `FILE:4: unknown field "nme" in metadata; did you mean "name"`},
+	{"misspelt metadata", yamlFiles, replacing("\nmetadata:", "\nmetdata:"), `FILE:3: unknown field "metdata".*did you mean "metadata"`},
 	{"space in a kind", "resources", replacing("kind: Pod", "kind: 'Pod '"), `FILE:2: "Pod " is no kind`},
 	{"duplicate key", yamlFiles, replacing("\nmetadata:", "\nkind: Twice\nmetadata:"), `FILE:3: duplicate key "kind"`},
 	{"tab", yamlFiles, replacing("\n  name: ", "\n\tname: "), `FILE:4: a tab indents this line`},

@@ -74,6 +74,9 @@ func (c *pinCommand) run(cmd *cobra.Command, paths []string) error {
 	if err != nil {
 		return err
 	}
+	if err := strayPolicy(gate.policies.Policies(), c.policy.paths, paths, files); err != nil {
+		return err
+	}
 	for _, warning := range misspeltKinds(gate.policies.Policies(), documents) {
 		fmt.Fprintln(log, "Warning:", printable(warning))
 	}

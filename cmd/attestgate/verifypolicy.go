@@ -68,8 +68,7 @@ func (f *imagePolicyFlags) load(ctx context.Context, opts verify.Options, resour
 	if err != nil {
 		return nil, err
 	}
-	isImageRule := func(rule *policy.Rule) bool { return rule.Type == policy.ImageRule }
-	if !slices.ContainsFunc(bundle.Policies, func(p *policy.Policy) bool { return slices.ContainsFunc(p.Rules, isImageRule) }) {
+	if !slices.ContainsFunc(bundle.Policies, hasImageRule) {
 		return nil, fmt.Errorf("%s: no policy with a verifyImages rule was found", offline.Shown(f.paths...))
 	}
 	others := bundle.Others
@@ -98,6 +97,10 @@ func (f *imagePolicyFlags) load(ctx context.Context, opts verify.Options, resour
 	g.engine = policy.Engine{Cluster: g.files, Namespace: "attestgate"}
 	g.engine.Verifier, err = verify.New(opts)
 	return g, err
+}
+
+func hasImageRule(p *policy.Policy) bool {
+	return slices.ContainsFunc(p.Rules, func(rule *policy.Rule) bool { return rule.Type == policy.ImageRule })
 }
 
 // matchByKindAlone widens a policy's image rules to every object of their kinds and to its

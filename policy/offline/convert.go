@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 
 	"go.yaml.in/yaml/v3"
@@ -124,6 +125,10 @@ func (c *converter) key(node *yaml.Node, depth int) (string, error) {
 }
 
 func scalar(node *yaml.Node) (any, error) {
+	// kubectl makes "" of a pattern such as !*:latest, which nobody means.
+	if node.Style == yaml.TaggedStyle && node.Value == "" && !strings.HasPrefix(node.Tag, "!!") {
+		return nil, fmt.Errorf("%q is read as a YAML tag with no value; put quotes around it", node.Tag)
+	}
 	if node.Style == 0 || node.Tag == "!!bool" {
 		switch node.Value {
 		case "y", "Y", "yes", "Yes", "YES", "on", "On", "ON", "true", "True", "TRUE":

@@ -107,6 +107,7 @@ func TestBadFilesNameLineAndCause(t *testing.T) {
 		"a: 1\nb: {{ request.name }}\n":                                   "f.yaml:2: a key must be text; put quotes",
 		"a: 1\n---\nb: 1\n c: 2\n":                                        "f.yaml:4: mapping values are not allowed",
 		"a: 1\n---\nplain text\n":                                         "f.yaml:3: expected an object with keys",
+		"a: 1\n(image): !*:latest\n":                                      `f.yaml:2: "!*:latest" is read as a YAML tag`,
 		"a: .inf\n":                                                       `f.yaml:1: ".inf" is not a value`,
 		"a: 1\nb: 2\nc: caf\xe9\nd: 1\n":                                  "f.yaml:3: the text is neither UTF-8",
 		"// a pod\n{\n\"a\": 1}":                                          "f.yaml:1: a // comment",

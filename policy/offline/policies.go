@@ -17,8 +17,9 @@ import (
 
 // Bundle is what a set of policy files holds.
 type Bundle struct {
-	// Policies are in the order of the files.
+	// Policies are in the order of the files, and Sources are their documents.
 	Policies []*policy.Policy
+	Sources  []*Document
 	// Others are the remaining documents, such as exceptions and parameters.
 	Others []*Document
 	// Warnings are remarks for the policies' authors, each with its file and line.
@@ -91,7 +92,7 @@ func Compile(documents []*Document) (*Bundle, error) {
 	})
 	for i, outcome := range outcomes {
 		if errs = append(errs, outcome.err); outcome.err == nil {
-			bundle.Policies = append(bundle.Policies, outcome.Policy)
+			bundle.Policies, bundle.Sources = append(bundle.Policies, outcome.Policy), append(bundle.Sources, sources[i])
 			for _, warning := range outcome.Warnings {
 				bundle.Warnings = append(bundle.Warnings, fmt.Sprintf("%s: %s %s: %s", sources[i].File, outcome.Kind, outcome.Name, warning))
 			}

@@ -68,7 +68,7 @@ func ReadObjects(ctx context.Context, paths ...string) (objects []*Document, err
 // a kind. If it may be mixed, a document such as Chart.yaml is passed over.
 func (f *File) Objects(mixed bool) (objects []*Document, err error) {
 	for _, d := range f.Documents {
-		if mixed && d.Object["metadata"] == nil && d.Object["spec"] == nil {
+		if mixed && d.Object["metadata"] == nil && d.Object["spec"] == nil && (d.Object["kind"] == nil || d.checkSpelling("metadata") == nil) {
 			continue
 		} else if err := d.checkObject(); err != nil {
 			return nil, err
@@ -78,17 +78,28 @@ func (f *File) Objects(mixed bool) (objects []*Document, err error) {
 	return objects, f.Err
 }
 
+// checkSpelling refuses a key that is near a field which the document lacks.
+func (d *Document) checkSpelling(field string) error {
+	if _, present := d.Object[field]; present {
+		return nil
+	}
+	for key := range d.Object {
+		if suggestion := Suggest(key, field); suggestion != "" {
+			return d.Errorf([]string{key}, "unknown field %q%s", key, suggestion)
+		}
+	}
+	return nil
+}
+
 func (d *Document) checkObject() error {
 	for _, field := range []string{"apiVersion", "kind"} {
-		if tree.String(d.Object, field) != "" {
-			continue
+		if tree.String(d.Object, field) == "" {
+			return cmp.Or(d.checkSpelling(field), d.Errorf(nil, "the object has no %s", field))
 		}
-		for key := range d.Object {
-			if key != field && Suggest(key, field) != "" {
-				return d.Errorf([]string{key}, "unknown field %q%s", key, Suggest(key, field))
-			}
-		}
-		return d.Errorf(nil, "the object has no %s", field)
+	}
+	// Without its namespace and labels, an object would escape the rules that select by them.
+	if err := d.checkSpelling("metadata"); err != nil {
+		return err
 	}
 	if kind := tree.String(d.Object, "kind"); strings.Trim(strings.ToLower(kind), "abcdefghijklmnopqrstuvwxyz0123456789-") != "" {
 		return d.Errorf([]string{"kind"}, "%+q is no kind: it may hold only letters, digits and hyphens", kind)
