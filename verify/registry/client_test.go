@@ -172,6 +172,20 @@ func TestG13_ReferrersAreNotTakenForAbsent(t *testing.T) {
 	}
 }
 
+func TestG13_AProxyCannotHideTheReferrersOfAHostThatHasThem(t *testing.T) {
+	for code, hides := range map[int]bool{200: true, 403: true, 404: false, 405: false} {
+		server, client, image := start(t, verifytest.RegistryOptions{Referrers: true})
+		server.Sign(image, verifytest.NewKeySigner(), verifytest.Bundle, nil)
+		if got, err := client.Referrers(t.Context(), image, none, registry.MaxListingBytes); len(got) != 1 {
+			t.Fatalf("got %v, %v", got, err)
+		}
+		answer(server, "/referrers/", func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "<html>", code) })
+		if got, err := client.Referrers(t.Context(), image, none, registry.MaxListingBytes); (err != nil) != hides {
+			t.Errorf("%d: got %v, %v", code, got, err)
+		}
+	}
+}
+
 func TestTheScopeOfAChallengeIsAskedFor(t *testing.T) {
 	server, client, image := start(t, verifytest.RegistryOptions{Bearer: true})
 	// As a proxy does that keeps the repository under a prefix.

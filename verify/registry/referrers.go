@@ -42,12 +42,13 @@ func (c *Client) Referrers(ctx context.Context, image Image, creds Credentials, 
 	// Asking both ways at once saves a round trip. Only the API's presence is
 	// remembered: one repository's 404 says nothing about the others.
 	host := c.Host(image)
-	if _, known := c.hasReferrers.Peek(host); !known {
+	_, known := c.hasReferrers.Peek(host)
+	if !known {
 		var both sync.WaitGroup
 		both.Go(func() { _, _ = byTag() })
 		defer both.Wait()
 	}
-	referrers, err := c.referrersByAPI(ctx, image, creds, limit)
+	referrers, err := c.referrersByAPI(ctx, image, creds, limit, known)
 	if errors.Is(err, errNoReferrersAPI) {
 		return byTag()
 	}
@@ -57,11 +58,14 @@ func (c *Client) Referrers(ctx context.Context, image Image, creds Credentials, 
 	return referrers, c.Named(ctx, image, err)
 }
 
-func (c *Client) referrersByAPI(ctx context.Context, image Image, creds Credentials, budget int64) (all []Descriptor, err error) {
+func (c *Client) referrersByAPI(ctx context.Context, image Image, creds Credentials, budget int64, known bool) (all []Descriptor, err error) {
 	host, resource := c.Host(image), "referrers/"+image.Digest
 	for page := range maxReferrerPages {
 		r, err := c.read(ctx, image, creds, request{http.MethodGet, resource, max(budget, 1)})
-		if page == 0 && (errors.Is(err, ErrNotFound) || refusesPath(err) || err == nil && !strings.Contains(r.mediaType(), "json")) {
+		// On a host that is known to have the API, a proxy's 403 or web page hides a list that is there.
+		status, _ := errors.AsType[*statusError](err)
+		blocked := status != nil && status.status == http.StatusForbidden || err == nil && !strings.Contains(r.mediaType(), "json")
+		if page == 0 && (!known || !blocked) && (errors.Is(err, ErrNotFound) || refusesPath(err) || err == nil && blocked) {
 			return nil, errNoReferrersAPI
 		} else if errors.Is(err, ErrNotFound) {
 			return nil, malformed(host, "a link to a page of referrers that it does not have")
