@@ -94,7 +94,7 @@ The exit code is 1 if a rule fails or gives an error.`,
 	flags.StringVarP(&a.output, "output", "o", "", "write patched and generated objects to this YAML file or folder `path`")
 	flags.BoolVarP(&a.pipe, "stdin", "i", false, "print only the objects, to pipe into kubectl; results go to standard error")
 	flags.BoolVar(&a.makeExceptions, "generate-exceptions", false, "print a PolicyException for each failure")
-	flags.DurationVar(&a.exceptionTTL, "generated-exception-ttl", 720*time.Hour, "lifetime to label those exceptions with; 0 for none")
+	flags.DurationVar(&a.exceptionTTL, "generated-exception-ttl", 720*time.Hour, "lifetime to label those exceptions with, for a cleanup controller; 0 for none")
 	flags.BoolVar(&a.auditWarn, "audit-warn", false, "count a failure of an Audit rule as a warning")
 	flags.IntVar(&a.warnExitCode, "warn-exit-code", 0, "exit `code` for warnings without failures")
 	flags.BoolVar(&a.warnNoPass, "warn-no-pass", false, "use --warn-exit-code also if nothing passed")
