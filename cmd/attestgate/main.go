@@ -64,7 +64,11 @@ func withUsage(cmd *cobra.Command, err error) error {
 	suggestion := ""
 	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
 		var names []string
-		cmd.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, "--"+flag.Name) })
+		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+			if !flag.Hidden {
+				names = append(names, "--"+flag.Name)
+			}
+		})
 		suggestion = offline.Suggest("--"+cmp.Or(unknown.GetSpecifiedShortnames(), unknown.GetSpecifiedName()), names...)
 	}
 	return fmt.Errorf("%w%s\nUsage: %s", err, suggestion, cmd.UseLine())

@@ -39,8 +39,10 @@ type imageGate struct {
 	engine   policy.Engine
 	files    *offline.Cluster
 	policies *policy.Set
-	mu       sync.Mutex
-	queries  []verify.Query
+	// elsewhere are the other namespaces with a Policy, where an object that names none may also end up.
+	elsewhere []string
+	mu        sync.Mutex
+	queries   []verify.Query
 }
 
 // load compiles the policies. The resources join them in what rules can look up.
@@ -85,6 +87,11 @@ func (f *imagePolicyFlags) load(ctx context.Context, opts verify.Options, resour
 	}
 	g := &imageGate{files: offline.NewCluster(resources, others), policies: policy.NewSet(bundle.Policies, exceptions)}
 	g.files.Namespace = cmp.Or(f.namespace, bundle.Policies[0].Namespace)
+	for _, p := range bundle.Policies {
+		if f.namespace == "" && p.Namespace != "" && p.Namespace != cmp.Or(g.files.Namespace, "default") && !slices.Contains(g.elsewhere, p.Namespace) {
+			g.elsewhere = append(g.elsewhere, p.Namespace)
+		}
+	}
 	// One run gives each tag one digest.
 	opts.Registry.TagTTL = time.Hour
 	opts.OnQuery = func(q verify.Query) {
@@ -150,9 +157,19 @@ func (v ruleVerdict) err() error {
 // judge returns the verdicts on an object's images, from rules that enforce and that audit
 // alike. The error is for the rules that failed as a whole.
 func (g *imageGate) judge(ctx context.Context, object policy.Object) (verdicts []ruleVerdict, err error) {
-	request := policy.NewRequest(g.files.Place(object))
-	request.Source = policy.Offline
-	for _, result := range g.engine.VerifyImages(ctx, g.policies, request) {
+	verifyIn := func(files *offline.Cluster) []policy.Result {
+		request := policy.NewRequest(files.Place(object))
+		request.Source = policy.Offline
+		return g.engine.VerifyImages(ctx, g.policies, request)
+	}
+	results := verifyIn(g.files)
+	if offline.Reference(object).Namespace == "" {
+		isClusterWide := func(r policy.Result) bool { return r.Rule.Policy.Namespace == "" }
+		for _, namespace := range g.elsewhere {
+			results = append(results, slices.DeleteFunc(verifyIn(&offline.Cluster{Namespace: namespace}), isClusterWide)...)
+		}
+	}
+	for _, result := range results {
 		rule, explained := result.Rule.Policy.Key()+"/"+result.Rule.Origin, false
 		for _, verdict := range cmp.Or(result.Details, &policy.Details{}).Images {
 			verdicts, explained = append(verdicts, ruleVerdict{verdict, rule}), explained || verdict.Reason != ""
