@@ -57,7 +57,8 @@ func (t *term) retire(ctx context.Context, set *policy.Set, b *binding, secret *
 		v := t.newView(heir, new(b.cause))
 		object, err := v.trigger(ctx)
 		if object != nil {
-			err = t.bind(ctx, v, &task{Claim: true, from: b}, v.evaluate(ctx, object))
+			result := v.evaluate(ctx, object)
+			err = errors.Join(t.bind(ctx, v, &task{Claim: true, from: b}, result), v.unread)
 		}
 		if err != nil && !errors.Is(err, work.ErrUnserved) {
 			return fmt.Errorf("cannot tell whether %s/%s inherits: %w", heir.name.Policy, heir.Name, err)

@@ -96,7 +96,9 @@ func (v *view) trigger(ctx context.Context) (policy.Object, error) {
 func (t *term) converge(ctx context.Context, v *view, b *binding, secret *corev1.Secret, all []wanted) (errs error) {
 	inputs := work.Sum(v.sums)
 	intact := b.Inputs == inputs
-	if !intact && b.Inputs != "" && v.unread != nil {
+	// A binding that has inherited or adopted its objects has no inputs yet.
+	begun := b.Inputs != "" || slices.ContainsFunc(b.Objects, func(m made) bool { return m.UID != "" })
+	if !intact && begun && v.unread != nil {
 		return fmt.Errorf("nothing is changed or deleted for want of an answer: %w", v.unread)
 	}
 	for i := 0; intact && i < len(b.Objects); i++ {
