@@ -53,7 +53,8 @@ func TestG33_AGateThatIsDownBlocksOnlyWhatItGuards(t *testing.T) {
 
 	// A restart in place takes over at once.
 	g.gate = g.StartGateAt(t, g.gate.Address)
-	everything := g.Install(t, enforcing("everything", "kinds: ['*', '*/*'], operations: [CREATE, UPDATE, DELETE]", denyAll))[0]
+	everything := g.Install(t, enforcing("everything", "kinds: ['*', '*/*'], operations: [CREATE, UPDATE, DELETE]", denyAll)+
+		"\n---\n"+enforcing("keep", "kinds: [ClusterPolicy], operations: [DELETE]", denyAll))[0]
 	g.gate.Kill()
 	ask := func(manifest string) error {
 		_, err := g.Create(t, manifest, client.DryRunAll)
