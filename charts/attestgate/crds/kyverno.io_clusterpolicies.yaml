@@ -2632,7 +2632,7 @@ spec:
                                     as variables.
                                   items:
                                     description: Conditions hold when all of All do,
-                                      and one of Any if there are any.
+                                      and one of Any if it is given.
                                     properties:
                                       all:
                                         items:
@@ -5749,7 +5749,7 @@ spec:
                                     as variables.
                                   items:
                                     description: Conditions hold when all of All do,
-                                      and one of Any if there are any.
+                                      and one of Any if it is given.
                                     properties:
                                       all:
                                         items:

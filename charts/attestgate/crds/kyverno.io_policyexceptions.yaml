@@ -47,7 +47,7 @@ spec:
                 type: boolean
               conditions:
                 description: Conditions hold when all of All do, and one of Any if
-                  there are any.
+                  it is given.
                 properties:
                   all:
                     items:
@@ -657,7 +657,7 @@ spec:
                 type: boolean
               conditions:
                 description: Conditions hold when all of All do, and one of Any if
-                  there are any.
+                  it is given.
                 properties:
                   all:
                     items:
