@@ -13,8 +13,10 @@ import (
 )
 
 const (
-	// evidenceMiB is half of the chart's memory limit. Requests and policies have the rest.
-	evidenceMiB = 512
+	// evidenceMiB is the chart's memory limit, less the 368 MiB that requests may hold and 80 for policies.
+	evidenceMiB = 1024 - 368 - 80
+	// heapMiB is half of what the chart gives Go.
+	heapMiB = 409
 	// component takes 527 bytes decoded, by the verifier's estimate.
 	component = `{"name":"example.com/module","version":"v1.2.3","purl":"pkg:golang/example.com/module@v1.2.3"}`
 )
@@ -35,7 +37,7 @@ func (in inputs) attested(by *verifytest.Signer, images ...registry.Image) []str
 	rule := fmt.Sprintf(`verifyImages: [{imageReferences: ['*'], attestations: [{type: sbom, attestors: [{entries: [{keys: {publicKeys: %q}}]}],
   conditions: [{all: [{key: "{{ length(components) }}", operator: GreaterThan, value: 0}]}]}]}]`, by.PublicKey())
 	apply := in.apply(rule, pod(`"containers":[`+strings.Join(containers, ",")+"]"))
-	return append([]string{"/usr/bin/env", "GOGC=100", fmt.Sprintf("GOMEMLIMIT=%dMiB", evidenceMiB*8/10)}, append(apply, "--trusted-root", in.file(string(sigstore.TrustedRoot())))...)
+	return append([]string{"/usr/bin/env", "GOGC=100", fmt.Sprintf("GOMEMLIMIT=%dMiB", heapMiB)}, append(apply, "--trusted-root", in.file(string(sigstore.TrustedRoot())))...)
 }
 
 func init() {

@@ -156,7 +156,7 @@ var trials = []trial{
 	{"foreach elements", 1413 * 1413, 1414 * 1414, "more than 2000000 elements", func(in inputs, pairs int) []string {
 		return in.admit("/validate", "validate: {foreach: [{list: request.object.spec.a, foreach: [{list: request.object.spec.a, "+denyIf("{{ element }}")+"}]}]}", pod(`"a":`+list("1", root(pairs))), 0)
 	}},
-	{"pairs", 2700 * 2700, 2800 * 2800, "too many pairs", func(in inputs, pairs int) []string {
+	{"pairs", 2800 * 2800, 2900 * 2900, "too many pairs", func(in inputs, pairs int) []string {
 		containers := make([]string, root(pairs))
 		for i := range containers {
 			containers[i] = fmt.Sprintf(`{"name":"c%04d"}`, i)
