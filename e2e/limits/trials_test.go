@@ -150,6 +150,20 @@ var trials = []trial{
 	{"JMESPath nesting", 990, 1001, "nested", func(in inputs, depth int) []string {
 		return in.apply("validate: {"+denyIf("{{ "+strings.Repeat("!", depth)+"request }}")+"}", workload)
 	}},
+	{"JMESPath size", 1<<20 - 16, 1<<20 + 1, "longer than 1048576 bytes", func(in inputs, size int) []string {
+		return in.apply("validate: {"+denyIf("{{ '"+strings.Repeat("x", size)+"' }}")+"}", workload)
+	}},
+	{"JMESPath string", 16 << 20, 16<<20 + 1024, "too costly", func(in inputs, size int) []string {
+		return in.admit("/validate", "validate: {"+denyIf("{{ length(replace_all(request.object.spec.a, 'x', request.object.spec.b)) }}")+"}",
+			pod(`"a":"`+strings.Repeat("x", size/1024)+`","b":"`+strings.Repeat("y", 1024)+`"`), 0)
+	}},
+	{"patched object", 7, 8, "larger than 8 MiB", func(in inputs, copies int) []string {
+		return in.admit("/mutate", "mutate: {foreach: [{list: request.object.spec.b, patchStrategicMerge: {spec: {'c{{ elementIndex }}': '{{ request.object.spec.a }}'}}}]}",
+			pod(`"a":"`+strings.Repeat("x", 1<<20-1024)+`","b":`+list("1", max(copies, 1))), 0)
+	}},
+	{"patch path", 1000, 1001, "more than 1000 steps", func(in inputs, steps int) []string {
+		return in.admit("/mutate", `mutate: {patchesJson6902: '[{op: add, path: "{{ request.object.spec.a }}", value: 1}]'}`, pod(`"a":"`+strings.Repeat("/b", steps)+`"`), 0)
+	}},
 	{"CEL work", 1_980_000, 2_010_000, "cost limit exceeded", func(in inputs, pairs int) []string {
 		return in.admit("/validate", "validate: {cel: {expressions: [{expression: 'object.spec.a.all(x, object.spec.a.all(y, x == y))'}]}}", pod(`"a":`+list("1", root(pairs))), 0)
 	}},
