@@ -34,11 +34,16 @@ func (p *predicateText) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
 	}
 	wanted, separator := strings.Split(p.fields, ","), ""
 	p.text = []byte("{")
-	_, _ = decoder.ReadToken() // an error comes again at the end
+	_, _ = decoder.ReadToken() // the brace that was just seen
 	for decoder.PeekKind() == '"' {
-		token, _ := decoder.ReadToken()
+		token, err := decoder.ReadToken()
+		if err != nil {
+			return err
+		}
 		name := token.String()
-		if value, err := decoder.ReadValue(); err == nil && slices.Contains(wanted, name) {
+		if value, err := decoder.ReadValue(); err != nil {
+			return err
+		} else if slices.Contains(wanted, name) {
 			p.text, _ = jsontext.AppendQuote(append(p.text, separator...), name)
 			p.text, separator = append(append(p.text, ':'), value...), ","
 		}

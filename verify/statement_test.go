@@ -14,6 +14,8 @@ import (
 func FuzzPredicateFields(f *testing.F) {
 	f.Add(`{"a":[1,{"b":2}],"\u0062":"x", "c" : null}`, "a,b")
 	f.Add(`["a"]`, "a")
+	f.Add(`{"a`, "a")
+	f.Add(`{"a":"b`, "a")
 	f.Add(`{"a":1,"b"}`, "a")
 	f.Add(`{"":1,"a":{}}`, ",")
 	f.Fuzz(func(t *testing.T, predicate, fields string) {
