@@ -86,7 +86,7 @@ func (c *compiler) demand(written trust, path *field.Path) late[*demand] {
 		cache, _ := lru.New[string, *demand](cachedTrusts)
 		return cache
 	})
-	return lateTree(c, source, path, func(node any) (d *demand, err error) {
+	return lateTree(c, source, trustSyntax, path, func(node any) (d *demand, err error) {
 		key := tree.Text(node)
 		if d, found := recent().Get(key); found {
 			return d, nil

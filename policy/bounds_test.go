@@ -76,12 +76,12 @@ func TestG23_PairingTwoLargeInputsEnds(t *testing.T) {
 	}
 	request := policy.NewRequest(edited(podOf(t, "a"), "spec", policy.Object{
 		"patterns": patterns, "names": names, "containers": containers,
-		"pattern": "*" + strings.Repeat("a", 300_000) + "b", "text": strings.Repeat("a", 600_000),
+		"pattern": "*" + strings.Repeat("a", 300_000) + "b", "tail": strings.Repeat("a", 300_000) + "b", "text": strings.Repeat("a", 600_000),
 	}))
 	rules := []string{
 		denyIf("{{ request.object.spec.names }}", "AnyIn", "'{{ request.object.spec.patterns }}'"),
 		denyIf("{{ request.object.spec.text }}", "Equals", "'{{ request.object.spec.pattern }}'"),
-		"validate: {pattern: {spec: {text: '{{ request.object.spec.pattern }}'}}}",
+		"validate: {pattern: {spec: {text: '*{{ request.object.spec.tail }}'}}}",
 		"mutate: {foreach: [{list: request.object.spec.names, patchStrategicMerge: {spec: {containers: [{(name): '{{ element }}', tty: true}]}}}]}",
 		"validate: {foreach: [{list: request.object.spec.names, " +
 			"deny: {conditions: [{key: '{{ element }}', operator: AnyIn, value: '{{ request.object.spec.patterns }}'}]}}]}",

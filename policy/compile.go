@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -117,6 +118,9 @@ func (c *compiler) addRule(source any, origin string, path *field.Path) {
 	c.variables = newVariableUse()
 	c.selection(rule, path)
 	rule.context = c.context(spec.Context, path.Child("context"))
+	if len(rule.context) > 0 {
+		rule.origins = maps.Clone(c.variables.origins)
+	}
 	rule.preconditions = c.conditions(spec.Preconditions, path.Child("preconditions"))
 	rule.celPreconditions = c.celGuard(spec.CELPreconditions, path.Child("celPreconditions"))
 	rule.extractors = c.imageExtractors(spec.ImageExtractors, path.Child("imageExtractors"))

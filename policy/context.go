@@ -21,6 +21,8 @@ type contextEntry struct {
 	load loader
 	// authored is set if no part of the value can come from a request.
 	authored bool
+	// joined is set if the value is nothing but a text with variables in it.
+	joined *template.Text
 	// computed marks an entry that reads nothing outside, and supplied one from a values file.
 	computed, supplied bool
 }
@@ -47,7 +49,7 @@ func (c *compiler) context(written []api.ContextEntry, path *field.Path) (entrie
 			given{"imageRegistry", w.ImageRegistry != nil}, given{"globalReference", w.GlobalReference != nil}) {
 		case "variable":
 			entry.computed, origin = true, c.variableOrigin(w.Variable)
-			entry.load, entry.authored = c.variableEntry(w.Variable, at.Child("variable"))
+			c.variableEntry(entry, w.Variable, at.Child("variable"))
 		case "configMap":
 			entry.load, entry.authored = c.configMapEntry(w.ConfigMap, at.Child("configMap")), true
 			origin = template.FromAuthor
@@ -55,6 +57,9 @@ func (c *compiler) context(written []api.ContextEntry, path *field.Path) (entrie
 			entry.load = c.callEntry(w.APICall, at.Child("apiCall"))
 		case "imageRegistry":
 			entry.load = c.imageEntryData(w.ImageRegistry, at.Child("imageRegistry"))
+			if origins := c.variables.origins; origins.Of(w.ImageRegistry.Reference).Sent() { // who names the image wrote what it says
+				origin = template.FromRequest | origins.Of("{{ "+w.ImageRegistry.JMESPath+" }}").Marks()
+			}
 		case "globalReference":
 			entry.load, origin = c.globalEntry(w.GlobalReference, at.Child("globalReference")), template.FromAuthor
 		}
@@ -89,13 +94,15 @@ func (load loader) measured() loader {
 	}
 }
 
-func (c *compiler) variableEntry(w *api.Variable, path *field.Path) (_ loader, authored bool) {
+func (c *compiler) variableEntry(entry *contextEntry, w *api.Variable, path *field.Path) {
 	var load loader
 	switch {
 	case w.Value != nil:
 		value := c.value(c.decode(w.Value, path), path.Child("value"))
 		load = c.filtered(func(s *scope) (any, error) { return value.Eval(s) }, w.JMESPath, path)
-		authored = value != nil && value.Static() && w.JMESPath == "" && w.Default == nil
+		if value != nil && w.JMESPath == "" && w.Default == nil {
+			entry.authored, entry.joined = value.Static(), value.Joined()
+		}
 	case w.JMESPath != "":
 		expression := c.expression(w.JMESPath, path.Child("jmesPath"))
 		load = func(s *scope) (any, error) { return expression.Eval(s) }
@@ -105,7 +112,7 @@ func (c *compiler) variableEntry(w *api.Variable, path *field.Path) (_ loader, a
 		c.errs = append(c.errs, field.Required(path, "needs value or jmesPath"))
 	}
 	fallback := c.fallback(w.Default, path)
-	return func(s *scope) (any, error) {
+	entry.load = func(s *scope) (any, error) {
 		value, err := load(s)
 		if fallback != nil && value == nil && !errors.As(err, &outage{}) {
 			return fallback.Eval(s)
@@ -114,7 +121,7 @@ func (c *compiler) variableEntry(w *api.Variable, path *field.Path) (_ loader, a
 			err = errors.New("the variable is null and has no default")
 		}
 		return value, err
-	}, authored
+	}
 }
 
 func (c *compiler) variableOrigin(w *api.Variable) template.Origin {
@@ -125,7 +132,7 @@ func (c *compiler) variableOrigin(w *api.Variable) template.Origin {
 	}
 	computed := origins.Of("{{ " + w.JMESPath + " }}")
 	if w.Value != nil { // the names in it are the value's fields
-		computed &= template.Wildcard
+		computed = computed.Marks()
 	}
 	return origin | computed
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/attestgate/attestgate/policy/internal/match"
 	"github.com/attestgate/attestgate/policy/internal/meter"
+	"github.com/attestgate/attestgate/policy/internal/pattern"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
@@ -36,8 +37,8 @@ type evaluation struct {
 	now    time.Time
 	// steps and produced are what has been spent of maxSteps and maxProducedBytes.
 	steps, produced int
-	// denials, if set, counts failures by what failed. A foreach then goes on after one.
-	denials map[string]int
+	// denials, if set, counts failures by where they are. A foreach then goes on after one.
+	denials map[pattern.Place]int
 
 	old       memo[Object]
 	namespace memo[Object]

@@ -19,6 +19,7 @@ type Exception struct {
 	// rules holds patterns of rule names by policy key.
 	rules         map[string][]string
 	match         *match.Block
+	written       any // the conditions
 	conditions    *cond.Conditions
 	background    bool
 	managedFields bool
@@ -47,7 +48,8 @@ func CompileException(written *api.PolicyException) (*Exception, error) {
 		e.rules[named.PolicyName] = append(e.rules[named.PolicyName], named.RuleNames...)
 	}
 	if spec.Conditions != nil {
-		e.conditions = c.conditionTree(c.tree(spec.Conditions, path), path.Child("conditions"), admits)
+		e.written = c.tree(spec.Conditions, path)
+		e.conditions = c.conditionTree(e.written, path.Child("conditions"), admits)
 		e.managedFields = c.variables.managedFields
 	}
 	for i, exclusion := range spec.PodSecurity {
@@ -57,6 +59,16 @@ func CompileException(written *api.PolicyException) (*Exception, error) {
 		return nil, c.errs.ToAggregate()
 	}
 	return e, nil
+}
+
+// under returns the exception as it holds for one rule, whose context may pass on text from the request.
+func (e *Exception) under(rule *Rule) *Exception {
+	if e.conditions == nil || rule.origins == nil {
+		return e
+	}
+	bound, c := *e, &compiler{variables: variableUse{anyName: true, origins: rule.origins}}
+	bound.conditions = c.conditionTree(e.written, nil, admits)
+	return &bound
 }
 
 func (e *Exception) key() string { return strings.TrimPrefix(e.Namespace+"/"+e.Name, "/") }

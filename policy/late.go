@@ -35,8 +35,8 @@ func buildLate[T any](c *compiler, from source, path *field.Path, build func(any
 }
 
 // lateTree is buildLate for a tree that has not been searched for variables yet.
-func lateTree[T any](c *compiler, node any, path *field.Path, build func(any) (T, error)) late[T] {
-	if value := c.value(node, path); value != nil {
+func lateTree[T any](c *compiler, node any, syntax template.Syntax, path *field.Path, build func(any) (T, error)) late[T] {
+	if value := c.quoted(node, syntax, path); value != nil {
 		return buildLate(c, value, path, build)
 	}
 	return nil

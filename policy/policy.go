@@ -93,6 +93,7 @@ type Rule struct {
 	operations []string
 
 	context          []*contextEntry
+	origins          template.Origins // of the variables that exceptions see, if there is a context
 	preconditions    *cond.Conditions
 	celPreconditions guard
 	extractors       map[string][]imageExtractor

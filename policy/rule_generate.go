@@ -71,7 +71,7 @@ func (c *compiler) generator(rule *Rule, g api.GeneratePattern, path *field.Path
 	rule.Access = append(rule.Access, accessOf(g)...)
 	own := c.policy.Namespace
 	g.Namespace, g.Clone.Namespace, g.CloneList.Namespace = cmp.Or(g.Namespace, own), cmp.Or(g.Clone.Namespace, own), cmp.Or(g.CloneList.Namespace, own)
-	pattern := c.value(c.tree(g, path), path)
+	pattern := c.quoted(c.tree(g, path), generateSyntax, path)
 	return func(s *scope) ([]Generated, error) {
 		node, err := pattern.Eval(s)
 		if err != nil {

@@ -83,7 +83,7 @@ func (c *compiler) mutation(written api.Patch, loops []api.ForEachMutation, path
 	case "foreach":
 		return c.mutateEach(loops, at)
 	case "patchStrategicMerge":
-		compiled = lateTree(c, c.decode(written.PatchStrategicMerge, at), at, sized(patch.CompileMerge))
+		compiled = lateTree(c, c.decode(written.PatchStrategicMerge, at), patchSyntax, at, sized(patch.CompileMerge))
 	case "patchesJson6902":
 		compiled = c.operations(written.PatchesJSON6902, at)
 	}

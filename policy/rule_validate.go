@@ -65,9 +65,9 @@ func (c *compiler) validation(form string, v api.ForEachValidation, loops []api.
 	}
 	switch form {
 	case "pattern":
-		return w.matchOne(lateTree(c, one, at, pattern.Compile), at)
+		return w.matchOne(lateTree(c, one, patternSyntax, at, pattern.Compile), at)
 	case "anyPattern":
-		return w.matchAny(lateTree(c, alternatives, at, compileAlternatives), at)
+		return w.matchAny(lateTree(c, alternatives, patternSyntax, at, compileAlternatives), at)
 	case "deny":
 		return c.deny(v.Deny, w, at)
 	case "foreach":

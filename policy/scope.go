@@ -8,6 +8,7 @@ import (
 
 	"github.com/attestgate/attestgate/policy/internal/cond"
 	"github.com/attestgate/attestgate/policy/internal/expr"
+	"github.com/attestgate/attestgate/policy/internal/template"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
@@ -162,6 +163,14 @@ func (s *scope) load() (any, error) {
 func (s *scope) Authored(name string) bool {
 	link := s.find(name)
 	return link != nil && link.entry != nil && link.entry.authored && name != "request"
+}
+
+// Definition serves template.Env.
+func (s *scope) Definition(name string) (*template.Text, template.Env) {
+	if link := s.find(name); link != nil && link.entry != nil && len(link.entry.path) == 1 {
+		return link.entry.joined, link.parent
+	}
+	return nil, nil
 }
 
 func (s *scope) builtIn(name string) (any, bool, error) {

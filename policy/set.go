@@ -37,7 +37,7 @@ func NewSet(policies []*Policy, exceptions []*Exception) *Set {
 			s.byType[rule.Type].add(rule)
 			for _, e := range byPolicy[p.Key()] {
 				if glob.MatchAny(e.rules[p.Key()], rule.Name) {
-					s.exceptions[rule] = append(s.exceptions[rule], e)
+					s.exceptions[rule] = append(s.exceptions[rule], e.under(rule))
 				}
 			}
 		}

@@ -5,6 +5,7 @@ import (
 
 	admissionv1 "k8s.io/api/admission/v1"
 
+	"github.com/attestgate/attestgate/policy/internal/pattern"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
@@ -48,7 +49,7 @@ func (ev *evaluation) addsNoDenial(rule *Rule, old Object) bool {
 	if slices.ContainsFunc(rule.opaqueReads, func(path []string) bool { return !tree.Equal(tree.Get(old, path...), tree.Get(ev.object, path...)) }) {
 		return false
 	}
-	before, after := map[string]int{}, map[string]int{}
+	before, after := map[pattern.Place]int{}, map[pattern.Place]int{}
 	if ev.again(rule, ev.creationOf(old), before) != Fail || ev.again(rule, ev.request, after) == Error {
 		return false
 	}
@@ -58,6 +59,19 @@ func (ev *evaluation) addsNoDenial(rule *Rule, old Object) bool {
 		}
 	}
 	return true
+}
+
+// noteDenials counts the places at which one check of the rule fails, within the current foreach elements.
+func (s *scope) noteDenials(check string, places ...pattern.Place) {
+	within := pattern.Named(check)
+	for link := s; link != nil; link = link.parent {
+		if link.element != nil {
+			within = within.Under(pattern.OfItem(link.element.value))
+		}
+	}
+	for _, place := range places {
+		s.denials[place.Under(within)]++
+	}
 }
 
 // statusOf judges an object as if it were being created.
@@ -72,7 +86,7 @@ func (ev *evaluation) creationOf(object Object) *Request {
 }
 
 // again runs one rule on a request at the same instant, counting its denials if asked to.
-func (ev *evaluation) again(rule *Rule, request *Request, denials map[string]int) Status {
+func (ev *evaluation) again(rule *Rule, request *Request, denials map[pattern.Place]int) Status {
 	other := ev.engine.begin(ev.ctx, ev.set, request)
 	other.now, other.denials = ev.Now(), denials
 	_, out := other.apply(rule, rule.body)

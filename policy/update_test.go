@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/attestgate/attestgate/policy"
+	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
 func TestG30_AViolatorCanBeWoundDownButNotKeptUp(t *testing.T) {
@@ -86,6 +87,35 @@ func TestAViolatorMayImproveButGainNoViolatingContainer(t *testing.T) {
 	decide(&policy.Engine{}, set, updateOf(old, edited(old, "spec.containers.0.limits.a", 1.0))).expect(t, "skip")
 	decide(&policy.Engine{}, set, debug(false)).expect(t, "skip")
 	decide(&policy.Engine{}, set, debug(true)).expectRefused(t)
+}
+
+func TestAViolationCannotBeTradedForAnother(t *testing.T) {
+	const each = "validate: {foreach: [{list: request.object.spec.containers, "
+	old := podOf(t, "bad", "good")
+	reordered := edited(old, "spec.containers", []any{tree.List(old, "spec", "containers")[1], tree.List(old, "spec", "containers")[0]})
+	for _, rule := range []string{
+		"validate: {pattern: {spec: {containers: [{image: good}]}}}",
+		"validate: {anyPattern: [{metadata: {labels: {exempt: 'true'}}}, {spec: {containers: [{image: good}]}}]}",
+		each + "pattern: {image: good}}]}",
+		each + "deny: {conditions: [{key: '{{ element.image }}', operator: NotEquals, value: good}]}}]}",
+	} {
+		set := ruleSet(t, rule)
+		decide(&policy.Engine{}, set, updateOf(old, reordered)).expect(t, "skip")
+		decide(&policy.Engine{}, set, updateOf(old, podOf(t, "good", "bad"))).expectRefused(t)
+		decide(&policy.Engine{}, set, updateOf(old, podOf(t, "bad", "bad"))).expectRefused(t)
+	}
+	both := ruleSet(t, "validate: {pattern: {spec: {^(containers): [{image: proxy}, {image: good}]}}}")
+	decide(&policy.Engine{}, both, updateOf(old, podOf(t, "other", "good"))).expect(t, "skip")
+	decide(&policy.Engine{}, both, updateOf(old, podOf(t, "bad", "proxy"))).expectRefused(t)
+
+	set := ruleSet(t, "validate: {pattern: {spec: {=(hostPID): false, =(hostIPC): false, context: {user: '>0', =(privileged): false}}}}")
+	old = edited(old, "spec.hostIPC", true)
+	for updated, want := range map[string]string{
+		"{hostIPC: 'yes'}": "skip", "{context: {}}": "skip", "{hostIPC: true, context: {user: 0}}": "skip",
+		"{hostPID: true}": "fail", "{context: {user: 1, privileged: true}}": "fail",
+	} {
+		decide(&policy.Engine{}, set, updateOf(old, edited(old, "spec", parseObject(t, updated)))).expect(t, want+": ")
+	}
 }
 
 func TestARuleThatCanBeAboutADeletionSeesIt(t *testing.T) {

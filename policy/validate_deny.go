@@ -7,6 +7,7 @@ import (
 
 	"github.com/attestgate/attestgate/policy/api"
 	"github.com/attestgate/attestgate/policy/internal/cond"
+	"github.com/attestgate/attestgate/policy/internal/pattern"
 )
 
 func (c *compiler) deny(deny *api.Deny, w wording, path *field.Path) body {
@@ -20,7 +21,7 @@ func (c *compiler) deny(deny *api.Deny, w wording, path *field.Path) body {
 			return outcome{status: Pass}
 		}
 		if s.denials != nil {
-			s.denials[path.String()+result.Operands(s)]++
+			s.noteDenials(path.String(), pattern.Named(result.Operands(s)))
 		}
 		out := outcome{status: Fail, message: joinMessages(w.message.Lenient(s), result.Message(s))}
 		if out.message == "" {

@@ -34,7 +34,6 @@ func (c *compiler) validateEach(entries []api.ForEachValidation, w wording, path
 				// A definite failure outranks an error in an earlier element, which failurePolicy might excuse.
 				switch {
 				case out.status == Fail && s.denials != nil:
-					s.denials[path.Index(i).String()]++
 					if result.status != Error {
 						result.status = Fail
 					}

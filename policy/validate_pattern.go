@@ -36,6 +36,13 @@ func (w wording) lead(s *scope) string {
 	return "validation error: " + message + ". "
 }
 
+func (s *scope) compare(p pattern.Pattern) *pattern.Mismatch {
+	if s.denials != nil {
+		return pattern.Survey(&s.meter, p, s.currentSubject())
+	}
+	return pattern.Match(&s.meter, p, s.currentSubject())
+}
+
 func (w wording) matchOne(compiled late[pattern.Pattern], at *field.Path) body {
 	return func(s *scope) outcome {
 		if s.request.Object == nil {
@@ -45,7 +52,7 @@ func (w wording) matchOne(compiled late[pattern.Pattern], at *field.Path) body {
 		if err != nil {
 			return errored(err)
 		}
-		m := p.Match(&s.meter, s.currentSubject())
+		m := s.compare(p)
 		switch {
 		case m == nil:
 			return outcome{status: Pass}
@@ -53,7 +60,7 @@ func (w wording) matchOne(compiled late[pattern.Pattern], at *field.Path) body {
 			return outcome{status: Skip, message: "conditional anchor mismatch at path " + m.Path()}
 		}
 		if s.denials != nil {
-			s.denials[at.String()] += m.Count
+			s.noteDenials(at.String(), m.Places...)
 		}
 		path := m.Path()
 		return outcome{Fail, w.lead(s) + "rule " + w.rule + " failed at path " + path, s.located(path, m.Found)}
@@ -71,26 +78,26 @@ func (w wording) matchAny(compiled late[[]pattern.Pattern], at *field.Path) body
 		}
 		mismatches := make([]*pattern.Mismatch, 0, 4)
 		for _, p := range patterns {
-			m := p.Match(&s.meter, s.currentSubject())
+			m := s.compare(p)
 			if m == nil {
 				return outcome{status: Pass}
 			}
 			mismatches = append(mismatches, m)
 		}
-		out, fewest := outcome{status: Skip, message: "conditional anchor mismatch"}, 0
+		out := outcome{status: Skip, message: "conditional anchor mismatch"}
 		for i, m := range mismatches {
 			if m.Skipped {
 				continue
 			}
 			path := m.Path()
 			if out.status == Skip {
-				out, fewest = outcome{Fail, strings.TrimSuffix(w.lead(s), " "), s.located(path, m.Found)}, m.Count
+				out = outcome{Fail, strings.TrimSuffix(w.lead(s), " "), s.located(path, m.Found)}
 			}
-			fewest = min(fewest, m.Count)
+			// Every alternative counts: one that only asks for a label would never get worse.
+			if s.denials != nil {
+				s.noteDenials(at.Index(i).String(), m.Places...)
+			}
 			out.message += " rule " + w.rule + "[" + strconv.Itoa(i) + "] failed at path " + path
-		}
-		if s.denials != nil {
-			s.denials[at.String()] += fewest
 		}
 		return out
 	}

@@ -76,7 +76,12 @@ func (c *compiler) text(source string, path *field.Path) *template.Text {
 }
 
 func (c *compiler) value(node any, path *field.Path) *template.Value {
-	value, err := template.Compile(node)
+	return c.quoted(node, nil, path)
+}
+
+// quoted is value for a tree in which text can have a meaning.
+func (c *compiler) quoted(node any, syntax template.Syntax, path *field.Path) *template.Value {
+	value, err := template.Compile(node, syntax)
 	if c.check(path, err) {
 		c.reads(path, value)
 	}

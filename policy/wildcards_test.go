@@ -97,6 +97,9 @@ func TestG27_ASendersWildcardEarnsNoException(t *testing.T) {
 	set := deniedUnless(t, "{all: [{key: '{{ sent }}', operator: AllIn, value: [get]}]}")
 	decide(&policy.Engine{}, set, wildRequest(t)).expectRefused(t)
 	decide(&policy.Engine{}, set, policy.NewRequest(edited(podOf(t, "a"), "spec.verbs", []any{"get"}))).expect(t, "skip")
+	set = deniedUnless(t, "{all: [{key: get, operator: AllIn, value: '{{ sent }}'}]}")
+	decide(&policy.Engine{}, set, wildRequest(t)).expectRefused(t)
+	decide(&policy.Engine{}, set, policy.NewRequest(edited(podOf(t, "a"), "spec.verbs", []any{"get"}))).expect(t, "skip")
 }
 
 func TestG27_AnExceptionForAnyOfNothingCoversNothing(t *testing.T) {

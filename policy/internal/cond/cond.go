@@ -87,24 +87,26 @@ func (c *condition) compile(node any, use Use) error {
 	if c.operator == nil {
 		return fmt.Errorf("operator: unknown operator %q: use one of %s", name, strings.Join(slices.Sorted(maps.Keys(operators)), ", "))
 	}
-	message, _ := fields["message"].(string)
-	var errs [3]error
-	c.key, errs[0] = template.Compile(fields["key"])
-	c.value, errs[1] = template.Compile(fields["value"])
-	c.message, errs[2] = template.Parse(message)
-	c.written = [3]any{fields["key"], name, fields["value"]}
-	if err := errors.Join(errs[:]...); err != nil {
-		return err
-	}
 	// A sender's wildcard counts only against the sender. Otherwise the verb "*" would be
 	// among the allowed [get, list], and dropping the capability "*" would pass for dropping ALL.
 	c.wildcards = wildcards{inKey: true, inValue: true}
+	var keySyntax, valueSyntax template.Syntax
 	if fittingAdmits := strings.Contains(name, "Not") != use.Admits; fittingAdmits {
-		key := use.Origins.Of(fields["key"])
-		c.wildcards.inKey = key&template.Wildcard != 0 || key&(template.FromRequest|template.FromCluster) == 0
-		c.wildcards.inValue = use.Origins.Of(fields["value"]) != template.FromRequest
+		key, value := use.Origins.Of(fields["key"]), use.Origins.Of(fields["value"])
+		if c.wildcards.inKey = key.Wild() || key&(template.FromRequest|template.FromCluster) == 0; c.wildcards.inKey {
+			keySyntax = template.QuoteWildcards.Everywhere
+		}
+		if c.wildcards.inValue = value.Wild() || !value.Sent(); c.wildcards.inValue {
+			valueSyntax = template.QuoteWildcards.Everywhere
+		}
 	}
-	return nil
+	message, _ := fields["message"].(string)
+	var errs [3]error
+	c.key, errs[0] = template.Compile(fields["key"], keySyntax)
+	c.value, errs[1] = template.Compile(fields["value"], valueSyntax)
+	c.message, errs[2] = template.Parse(message)
+	c.written = [3]any{fields["key"], name, fields["value"]}
+	return errors.Join(errs[:]...)
 }
 
 // Eval stops as soon as the outcome is known.

@@ -9,15 +9,17 @@ import (
 	"time"
 
 	"github.com/attestgate/attestgate/policy/internal/meter"
+	"github.com/attestgate/attestgate/policy/internal/template"
 	"github.com/attestgate/attestgate/policy/internal/treetest"
 )
 
 type noVariables struct{}
 
-func (noVariables) Lookup(string) (any, bool, error) { return nil, false, nil }
-func (noVariables) Meter() *meter.Meter              { return &meter.Meter{Context: context.Background()} }
-func (noVariables) Now() time.Time                   { return time.Time{} }
-func (noVariables) Authored(string) bool             { return false }
+func (noVariables) Lookup(string) (any, bool, error)                 { return nil, false, nil }
+func (noVariables) Meter() *meter.Meter                              { return &meter.Meter{Context: context.Background()} }
+func (noVariables) Now() time.Time                                   { return time.Time{} }
+func (noVariables) Definition(string) (*template.Text, template.Env) { return nil, nil }
+func (noVariables) Authored(string) bool                             { return false }
 
 func evaluate(text string) string {
 	c, err := Compile(treetest.Parse[any](text), Use{})

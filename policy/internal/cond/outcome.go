@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/attestgate/attestgate/policy/internal/glob"
 	"github.com/attestgate/attestgate/policy/internal/template"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
@@ -38,7 +39,7 @@ func (o Outcome) Explain(env template.Env) string {
 	c := deciding[0]
 	key, _ := c.key.Eval(env) // both were evaluated without error before
 	value, _ := c.value.Eval(env)
-	return fmt.Sprintf("%s %s %s: found %s", tree.Brief(c.written[0]), c.written[1], tree.Brief(value), tree.Brief(key))
+	return glob.Unquote(fmt.Sprintf("%s %s %s: found %s", tree.Brief(c.written[0]), c.written[1], tree.Brief(value), tree.Brief(key)))
 }
 
 // Operands returns a digest of what the deciding conditions compared.

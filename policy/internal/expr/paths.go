@@ -1,11 +1,12 @@
 package expr
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
 	jp "github.com/kyverno/go-jmespath"
+
+	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
 // readWhole records what ast reads when its current value is at the path at, and its result is used whole.
@@ -56,7 +57,9 @@ func yielded(ast jp.ASTNode) string {
 	from := ast.Children
 	switch name, _ := ast.Value.(string); {
 	case ast.NodeType == jp.ASTLiteral:
-		return fmt.Sprint(ast.Value)
+		var texts []string
+		tree.MapStrings(ast.Value, func(_ []string, s string) string { texts = append(texts, s); return s })
+		return strings.Join(texts, "")
 	case ast.NodeType == jp.ASTComparator || ast.NodeType == jp.ASTNotExpression:
 		from = nil
 	case ast.NodeType == jp.ASTFilterProjection:

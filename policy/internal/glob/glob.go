@@ -28,6 +28,8 @@ func Metered(m *meter.Meter, pattern, s string) bool {
 			p, i = p+1, i+width
 		case p < len(pattern) && pattern[p] == s[i]:
 			p, i = p+1, i+1
+		case p < len(pattern) && pattern[p] == firstByte && startsQuoted(pattern[p:], s[i]):
+			p, i = p+len(string(firstQuoted)), i+1
 		case afterStar >= 0:
 			m.Spend(1 + p - afterStar)
 			_, width := utf8.DecodeRuneInString(s[resume:])
@@ -54,4 +56,4 @@ func MatchAny(patterns []string, s string) bool {
 }
 
 // Has reports whether s holds a wildcard.
-func Has(s string) bool { return strings.ContainsAny(s, "*?") }
+func Has(s string) bool { return strings.ContainsAny(s, Wildcards) }

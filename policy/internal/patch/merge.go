@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/attestgate/attestgate/policy/internal/glob"
 	"github.com/attestgate/attestgate/policy/internal/meter"
 	"github.com/attestgate/attestgate/policy/internal/pattern"
 	"github.com/attestgate/attestgate/policy/internal/tree"
@@ -121,13 +122,13 @@ func (o *overlay) add(written string, value any) error {
 		if err != nil {
 			return err
 		}
-		o.conditions = append(o.conditions, condition{key, compiled, anchor == pattern.Global})
+		o.conditions = append(o.conditions, condition{glob.Unquote(key), compiled, anchor == pattern.Global})
 		if additions != nil {
 			return o.add(key, additions)
 		}
 	case anchor == pattern.Plain || anchor == pattern.AddIfAbsent:
 		compiled, err := compileOverlay(value)
-		o.fields = append(o.fields, overlayField{key, anchor == pattern.AddIfAbsent, compiled})
+		o.fields = append(o.fields, overlayField{glob.Unquote(key), anchor == pattern.AddIfAbsent, compiled})
 		return err
 	default:
 		return errors.New("a patch takes only the anchors (), <() and +()")

@@ -1,5 +1,5 @@
 // Package pattern matches JSON trees against overlay patterns with anchors,
-// wildcards and operators. Start with [Compile].
+// wildcards and operators. Start with [Compile] and [Match].
 package pattern
 
 import (
@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 
 	"github.com/attestgate/attestgate/policy/internal/glob"
 	"github.com/attestgate/attestgate/policy/internal/meter"
@@ -15,8 +14,23 @@ import (
 
 // Pattern is a compiled pattern, safe for concurrent use.
 type Pattern interface {
-	// Match returns nil if value matches. It allocates only for a Mismatch.
-	Match(work *meter.Meter, value any) *Mismatch
+	match(w walk, value any) *Mismatch
+}
+
+// walk is one comparison of a value with a pattern.
+type walk struct {
+	*meter.Meter
+	survey bool
+}
+
+// Match returns nil if value matches. It allocates only for a Mismatch.
+func Match(work *meter.Meter, p Pattern, value any) *Mismatch {
+	return p.match(walk{Meter: work}, value)
+}
+
+// Survey is Match that also finds every place at which value fails.
+func Survey(work *meter.Meter, p Pattern, value any) *Mismatch {
+	return p.match(walk{work, true}, value)
 }
 
 // Compile compiles a tree that has no variables left in it.
@@ -36,7 +50,7 @@ func Fits(work *meter.Meter, p Pattern, value any) bool {
 	if _, isList := value.([]any); isScalar && !isList {
 		return s(work, value)
 	}
-	return p.Match(work, value) == nil
+	return Match(work, p, value) == nil
 }
 
 // compile is told when node stands under labels or annotations, whose keys may be wildcards.
@@ -57,8 +71,6 @@ func compile(node any, wildKeys bool) (Pattern, error) {
 // object holds its anchors apart, since they decide whether the plain fields apply.
 type object struct {
 	anchors, plain []field
-	// demands is what a value that is no object misses.
-	demands int
 }
 
 type field struct {
@@ -69,10 +81,13 @@ type field struct {
 }
 
 func compileObject(node map[string]any, wildKeys bool) (Pattern, error) {
-	o := object{demands: 1}
+	o := object{}
 	for _, written := range slices.Sorted(maps.Keys(node)) {
 		anchor, key := SplitKey(written)
 		f, value := field{anchor: anchor, key: key, wild: wildKeys && glob.Has(key)}, node[written]
+		if !f.wild {
+			f.key = glob.Unquote(key)
+		}
 		var err error
 		switch {
 		case anchor == AddIfAbsent:
@@ -87,11 +102,6 @@ func compileObject(node map[string]any, wildKeys bool) (Pattern, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", written, err)
 		}
-		if inner, isObject := f.value.(*object); anchor == Plain && isObject {
-			o.demands += inner.demands
-		} else if anchor == Plain {
-			o.demands++
-		}
 		switch {
 		case anchor != Plain && anchor != Global:
 			o.anchors = append(o.anchors, f)
@@ -105,17 +115,15 @@ func compileObject(node map[string]any, wildKeys bool) (Pattern, error) {
 	return &o, nil
 }
 
-func (o *object) Match(work *meter.Meter, value any) *Mismatch {
+func (o *object) match(w walk, value any) *Mismatch {
 	fields, ok := value.(map[string]any)
-	if work.Spend(meter.Item * (len(o.anchors) + len(o.plain))); !ok {
-		m := mismatch(value)
-		m.Count = o.demands
-		return m
+	if w.Spend(meter.Item * (len(o.anchors) + len(o.plain))); !ok {
+		return o.missing(w, value)
 	}
 	var skipped, first *Mismatch
 	applied := false
 	for i := range o.anchors {
-		switch m := o.anchors[i].match(work, fields); {
+		switch m := o.anchors[i].match(w, fields); {
 		case m == nil:
 			applied = true
 		case m.Skipped && !m.global && o.anchors[i].anchor != Conditional:
@@ -130,7 +138,7 @@ func (o *object) Match(work *meter.Meter, value any) *Mismatch {
 		return skipped
 	}
 	for i := range o.plain {
-		if m := o.plain[i].match(work, fields); m != nil {
+		if m := o.plain[i].match(w, fields); m != nil {
 			if first = first.and(m); m.Skipped {
 				break
 			}
@@ -139,20 +147,31 @@ func (o *object) Match(work *meter.Meter, value any) *Mismatch {
 	return first
 }
 
-func (f *field) match(work *meter.Meter, fields map[string]any) *Mismatch {
+// missing counts a value that is no object as failing wherever an empty one does.
+func (o *object) missing(w walk, value any) *Mismatch {
+	m := w.mismatch(value)
+	if w.survey {
+		if empty := o.match(w, map[string]any{}); empty != nil && !empty.Skipped {
+			m.Places = empty.Places
+		}
+	}
+	return m
+}
+
+func (f *field) match(w walk, fields map[string]any) *Mismatch {
 	if !f.wild {
 		value, found := fields[f.key]
-		return f.matchValue(work, value, found).under(f.key)
+		return f.matchValue(w, value, found).under(f.key)
 	}
 	// A demand must hold for every key that fits the wildcard, a condition for one.
 	var first *Mismatch
 	fitting, matching := 0, 0
 	for key, value := range fields {
-		if !glob.Metered(work, f.key, key) {
+		if !glob.Metered(w.Meter, f.key, key) {
 			continue
 		}
 		fitting++
-		if m := f.matchValue(work, value, true).under(key); m == nil {
+		if m := f.matchValue(w, value, true).under(key); m == nil {
 			matching++
 		} else if first == nil || key > first.steps[len(first.steps)-1] {
 			first = first.and(m)
@@ -161,7 +180,7 @@ func (f *field) match(work *meter.Meter, fields map[string]any) *Mismatch {
 		}
 	}
 	if fitting == 0 {
-		return f.matchValue(work, nil, false).under(f.key)
+		return f.matchValue(w, nil, false).under(glob.Unquote(f.key))
 	}
 	if matching > 0 && (f.anchor == Conditional || f.anchor == Global) {
 		return nil
@@ -169,18 +188,18 @@ func (f *field) match(work *meter.Meter, fields map[string]any) *Mismatch {
 	return first
 }
 
-func (f *field) matchValue(work *meter.Meter, value any, found bool) *Mismatch {
+func (f *field) matchValue(w walk, value any, found bool) *Mismatch {
 	switch {
 	case f.anchor == Plain:
-		return f.value.Match(work, value)
+		return f.value.match(w, value)
 	case !found && f.anchor == Conditional:
 		return &Mismatch{Skipped: true}
 	case !found:
 		return nil
 	case f.anchor == Negation:
-		return mismatch(value)
+		return w.mismatch(value)
 	}
-	m := f.value.Match(work, value)
+	m := f.value.match(w, value)
 	if m != nil && (f.anchor == Conditional || f.anchor == Global) {
 		m.Skipped, m.global = true, m.global || f.anchor == Global
 	}
@@ -190,24 +209,24 @@ func (f *field) matchValue(work *meter.Meter, value any, found bool) *Mismatch {
 // list applies the pattern's first item to every item.
 type list struct{ item Pattern }
 
-func (l list) Match(work *meter.Meter, value any) *Mismatch {
+func (l list) match(w walk, value any) *Mismatch {
 	items, ok := value.([]any)
 	if !ok || l.item == nil {
-		return mismatch(value)
+		return w.mismatch(value)
 	}
 	if _, scalar := l.item.(scalar); scalar {
-		return l.item.Match(work, value)
+		return l.item.match(w, value)
 	}
 	var skipped, first *Mismatch
 	applied := false
 	for i, item := range items {
-		switch m := l.item.Match(work, item); {
+		switch m := l.item.match(w, item); {
 		case m == nil:
 			applied = true
 		case m.Skipped:
-			skipped = m.under(strconv.Itoa(i))
+			skipped = m.inItem(i, item)
 		default:
-			first = first.and(m.under(strconv.Itoa(i)))
+			first = first.and(m.inItem(i, item))
 		}
 	}
 	if applied || first != nil {
@@ -234,22 +253,24 @@ func compileExistence(node any) (Pattern, error) {
 	return wanted, nil
 }
 
-func (e existence) Match(work *meter.Meter, value any) *Mismatch {
+func (e existence) match(w walk, value any) (first *Mismatch) {
 	items, _ := value.([]any)
-	for _, wanted := range e {
-		if !slices.ContainsFunc(items, func(item any) bool { return wanted.Match(work, item) == nil }) {
-			return mismatch(value)
+	for i, wanted := range e {
+		if !slices.ContainsFunc(items, func(item any) bool { return Match(w.Meter, wanted, item) == nil }) {
+			m := w.mismatch(value)
+			m.move(Place(i))
+			first = first.and(m)
 		}
 	}
-	return nil
+	return first
 }
 
 // present is a field whose pattern is "*": it may hold anything, but must be there.
 type present struct{}
 
-func (present) Match(_ *meter.Meter, value any) *Mismatch {
+func (present) match(w walk, value any) *Mismatch {
 	if value == nil {
-		return mismatch(nil)
+		return w.mismatch(nil)
 	}
 	return nil
 }

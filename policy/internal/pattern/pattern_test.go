@@ -13,7 +13,7 @@ func verdict(pattern, value any) string {
 	if err != nil {
 		return "invalid"
 	}
-	switch m := p.Match(nil, value); {
+	switch m := Match(nil, p, value); {
 	case m == nil:
 		return "pass"
 	case m.Skipped:
@@ -55,6 +55,12 @@ func TestVerdictsAreStableAndWriteNothing(t *testing.T) {
 			return treetest.Pick(random, s, s, "("+s+")", "=("+s+")", "<("+s+")", "X("+s+")")
 		})
 		before, first := tree.Text([]any{pattern, value}), verdict(pattern, value)
+		if p, err := Compile(pattern); err == nil {
+			m := Survey(nil, p, value)
+			if (m == nil) != (first == "pass") || m != nil && !m.Skipped && (m.Path() != first || len(m.Places) == 0) {
+				t.Fatalf("%s: a survey gives %+v, and not %s", before, m, first)
+			}
+		}
 		if seen[first] = true; verdict(pattern, value) != first || tree.Text([]any{pattern, value}) != before {
 			t.Fatalf("%s: the verdict or a tree changed", before)
 		}

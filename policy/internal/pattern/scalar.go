@@ -15,14 +15,14 @@ import (
 // scalar tests one value, or each item of a list.
 type scalar func(work *meter.Meter, value any) bool
 
-func (s scalar) Match(work *meter.Meter, value any) (first *Mismatch) {
+func (s scalar) match(w walk, value any) (first *Mismatch) {
 	items, isList := value.([]any)
 	if !isList {
 		items = []any{value}
 	}
 	for _, item := range items {
-		if !s(work, item) {
-			first = first.and(mismatch(value))
+		if !s(w.Meter, item) {
+			first = first.and(w.mismatch(value))
 		}
 	}
 	return first
@@ -58,6 +58,7 @@ func compileString(source string) scalar {
 		}
 		alternatives = append(alternatives, terms)
 	}
+	source = glob.Unquote(source)
 	return func(work *meter.Meter, value any) bool {
 		if s, isString := value.(string); isString && s == source {
 			return true
@@ -114,7 +115,7 @@ func compileTerm(term string) scalar {
 	}
 	operand := strings.TrimSpace(term[len(op.mark):])
 	ordered := op.mark != "" && op.mark != "!"
-	bound := measure.Parse(operand)
+	bound := measure.Parse(glob.Unquote(operand))
 	return func(work *meter.Meter, value any) bool {
 		work.Spend(meter.Item)
 		switch value.(type) {

@@ -22,7 +22,8 @@ type Expression struct {
 	source   string
 	compiled *expr.Expr
 	nested   *Text
-	origin   Origin
+	// reads is the origin of its own variables. yields adds those of the inner ones, and the marks in its literals.
+	reads, yields Origin
 }
 
 // ParseExpression parses JMESPath that is written without braces around it.
@@ -117,7 +118,7 @@ func (e *Expression) resolve(env Env, depth int, budget *int) (*expr.Expr, error
 	if e.compiled != nil {
 		return e.compiled, nil
 	}
-	source, err := e.nested.render(env, escapeInExpression, depth, budget)
+	source, err := e.nested.render(env, escapeInExpression, nil, depth, budget)
 	if err != nil {
 		return nil, err
 	}
@@ -163,7 +164,7 @@ func escapeInExpression(before, value string, origin Origin) (string, error) {
 		}
 		return strings.ReplaceAll(value, `'`, `\'`), nil
 	case 0:
-		if origin == FromRequest && strings.ContainsAny(value, operatorMarks) && !json.Valid([]byte(value)) {
+		if origin.Sent() && !origin.Wild() && strings.ContainsAny(value, operatorMarks) && !json.Valid([]byte(value)) {
 			return "", fmt.Errorf("%q comes from the request and is no name: put its variable between quotes", tree.Brief(value))
 		}
 	}

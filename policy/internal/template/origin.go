@@ -2,24 +2,48 @@ package template
 
 import (
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/attestgate/attestgate/policy/internal/expr"
-	"github.com/attestgate/attestgate/policy/internal/glob"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
-// Origin is the set of places that a value's text can come from. It tells a pattern from data that looks like one.
-type Origin int
+// Origin is the set of places that a value's text can come from, and of the marks that
+// the policy itself writes into it. It tells a pattern from data that looks like one.
+type Origin uint32
 
 // The places.
 const (
 	FromRequest Origin = 1 << iota // whoever sends the request chooses it
 	FromCluster                    // a reply, an attestation, or an object that exists
 	FromAuthor                     // a ConfigMap, or anything else that may hold patterns
-	Wildcard                       // the policy itself writes a wildcard into it
+	firstMark
 )
+
+const (
+	regexpMarks = `*?|()[]{}^$.+\`
+	allMarks    = regexpMarks + "&!<>=-"
+)
+
+func marksIn(written string) (origin Origin) {
+	for _, r := range written {
+		if i := strings.IndexRune(allMarks, r); i >= 0 {
+			origin |= firstMark << i
+		}
+	}
+	return origin
+}
+
+// Marks returns o without its places.
+func (o Origin) Marks() Origin { return o &^ (firstMark - 1) }
+
+// Sent reports whether the request is the only place.
+func (o Origin) Sent() bool { return o&^o.Marks() == FromRequest }
+
+// Wild reports whether the policy writes a wildcard.
+func (o Origin) Wild() bool { return o.has('*') || o.has('?') }
+
+func (o Origin) has(mark rune) bool { return o&marksIn(string(mark)) != 0 }
 
 // Origins holds the origin of each variable by name. One that is missing, such as a field of an attestation, is FromCluster.
 type Origins map[string]Origin
@@ -32,33 +56,39 @@ type Visitor interface {
 // Of returns the origin of a value as it is written. A part that does not parse has none.
 func (o Origins) Of(written any) (origin Origin) {
 	tree.MapStrings(written, func(_ []string, s string) string {
-		text, err := Parse(s)
-		if err != nil {
-			return s
-		}
-		wild := slices.ContainsFunc(text.parts, func(p part) bool { return glob.Has(p.literal) })
-		text.Visit(func(e *Expression) {
-			origin |= o.Trace(e)
-			wild = wild || glob.Has(e.outline().Yields())
-		})
-		if wild {
-			origin |= Wildcard
+		if text, err := Parse(s); err == nil {
+			for _, p := range text.parts {
+				if origin |= marksIn(p.literal); p.variable != nil {
+					origin |= o.Trace(p.variable)
+				}
+			}
 		}
 		return s
 	})
 	return origin
 }
 
-// Trace returns the origin of the variables that e reads. It also tells e, which must not be in use yet.
+// Trace returns the origin of what e yields. It also tells e, which must not be in use yet.
 func (o Origins) Trace(e *Expression) Origin {
-	for _, path := range e.outline().Paths() {
-		if origin, known := o[path[0]]; known {
-			e.origin |= origin
-		} else if path[0] != blank {
-			e.origin |= FromCluster
+	return trace(e, func(name string) Origin {
+		if origin, known := o[name]; known {
+			return origin
 		}
-	}
-	return e.origin
+		return FromCluster
+	})
+}
+
+func trace(e *Expression, originOf func(name string) Origin) Origin {
+	e.Visit(func(each *Expression) {
+		outline := each.outline()
+		for _, path := range outline.Paths() {
+			if path[0] != blank {
+				each.reads |= originOf(path[0])
+			}
+		}
+		e.yields |= each.reads | marksIn(outline.Yields())
+	})
+	return e.yields
 }
 
 // blank stands for an inner variable.

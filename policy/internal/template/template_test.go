@@ -19,6 +19,7 @@ type scope map[string]any
 func (s scope) Lookup(name string) (any, bool, error) { v, found := s[name]; return v, found, nil }
 func (scope) Meter() *meter.Meter                     { return &meter.Meter{Context: context.Background()} }
 func (scope) Now() time.Time                          { return time.Time{} }
+func (scope) Definition(string) (*Text, Env)          { return nil, nil }
 func (scope) Authored(name string) bool               { return name != "request" }
 
 var (
@@ -27,7 +28,7 @@ var (
 )
 
 func eval(node any, env Env) (any, error) {
-	v, err := Compile(node)
+	v, err := Compile(node, nil)
 	if err != nil {
 		return nil, err
 	}

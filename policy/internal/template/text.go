@@ -28,6 +28,8 @@ type Env interface {
 	// Authored reports whether a variable holds text that a policy's author
 	// controls. Only such text is searched for further variables.
 	Authored(name string) bool
+	// Definition returns the text that a variable is put together from, and the scope of that text. For any other variable it returns nil.
+	Definition(name string) (*Text, Env)
 }
 
 // Text is a parsed string.
@@ -111,10 +113,18 @@ func (t *Text) Static() (string, bool) {
 
 // Eval returns the variable's own value if the text is one variable, and otherwise a string.
 func (t *Text) Eval(env Env) (any, error) {
-	if len(t.parts) == 1 && t.parts[0].variable != nil {
-		return t.parts[0].variable.Eval(env)
+	if only := t.only(); only != nil {
+		return only.Eval(env)
 	}
 	return t.Render(env, nil)
+}
+
+// only returns the variable that is all of the text, or nil.
+func (t *Text) only() *Expression {
+	if len(t.parts) != 1 {
+		return nil
+	}
+	return t.parts[0].variable
 }
 
 // Escape makes a value safe to follow the text before it.
@@ -126,15 +136,15 @@ func (t *Text) Render(env Env, escape Escape) (string, error) {
 		return s, nil
 	}
 	budget := maxBytes
-	return t.render(env, escape, 0, &budget)
+	return t.render(env, escape, nil, 0, &budget)
 }
 
-func (t *Text) render(env Env, escape Escape, depth int, budget *int) (string, error) {
+func (t *Text) render(env Env, escape Escape, quote Quote, depth int, budget *int) (string, error) {
 	var b strings.Builder
 	for _, p := range t.parts {
-		s, err := p.render(env, depth, budget)
+		s, err := p.render(env, quote, depth, budget)
 		if err == nil && escape != nil && p.variable != nil {
-			s, err = escape(b.String(), s, p.variable.origin)
+			s, err = escape(b.String(), s, p.variable.reads)
 		}
 		if err != nil {
 			return "", err
@@ -144,7 +154,7 @@ func (t *Text) render(env Env, escape Escape, depth int, budget *int) (string, e
 	return b.String(), nil
 }
 
-func (p part) render(env Env, depth int, budget *int) (string, error) {
+func (p part) render(env Env, quote Quote, depth int, budget *int) (string, error) {
 	if p.variable == nil {
 		return p.literal, nil
 	}
@@ -158,13 +168,21 @@ func (p part) render(env Env, depth int, budget *int) (string, error) {
 	s := tree.Text(value)
 	*budget -= len(s)
 	if _, isString := value.(string); !isString || p.shallow || !strings.Contains(s, "{{") || !p.variable.Authored(env) {
-		return s, nil
+		return p.variable.quoted(s, env, quote, depth, budget)
 	}
 	inner, err := parse(s, depth+1)
 	if err != nil {
 		return "", err
 	}
-	return inner.render(env, nil, depth+1, budget)
+	inner.Visit(func(e *Expression) {
+		trace(e, func(name string) Origin {
+			if env.Authored(name) {
+				return FromAuthor
+			}
+			return FromRequest
+		})
+	})
+	return inner.render(env, nil, quote, depth+1, budget)
 }
 
 // Visit calls f for each expression of the text, inner ones included.
@@ -185,7 +203,7 @@ func (t *Text) Lenient(env Env) string {
 	var b strings.Builder
 	budget := maxBytes
 	for _, p := range t.parts {
-		s, err := p.render(env, 0, &budget)
+		s, err := p.render(env, nil, 0, &budget)
 		if err != nil {
 			s = "{{ " + p.variable.source + " }}"
 		}

@@ -14,34 +14,33 @@ import (
 type Value struct {
 	constant any
 	text     *Text
-	// at is the way to a text that reads {{ @ }}.
-	at     []string
-	items  []*Value
-	fields []field
+	// at is the way to a text, and inPlace says that it reads {{ @ }}.
+	at      []string
+	inPlace bool
+	syntax  Syntax
+	items   []*Value
+	fields  []field
 }
 
 type field struct {
 	key   *Text
+	quote Quote
 	value *Value
 }
 
-// Compile finds the variables in a tree.
-func Compile(node any) (*Value, error) { return compile(node, nil) }
+// Compile finds the variables in a tree. Its syntax is nil if the tree is mere data.
+func Compile(node any, syntax Syntax) (*Value, error) { return compile(node, syntax, nil) }
 
-func leaf(text *Text, path []string) *Value {
+func leaf(text *Text, syntax Syntax, path []string) *Value {
 	if s, static := text.Static(); static {
 		return &Value{constant: s}
 	}
-	v := &Value{text: text}
-	text.Visit(func(e *Expression) {
-		if e.source == "@" {
-			v.at = slices.Clone(path)
-		}
-	})
+	v := &Value{text: text, at: slices.Clone(path), syntax: syntax}
+	text.Visit(func(e *Expression) { v.inPlace = v.inPlace || e.source == "@" })
 	return v
 }
 
-func compile(node any, path []string) (*Value, error) {
+func compile(node any, syntax Syntax, path []string) (*Value, error) {
 	v, static := &Value{}, true
 	switch node := node.(type) {
 	case string:
@@ -49,11 +48,11 @@ func compile(node any, path []string) (*Value, error) {
 		if err != nil {
 			return nil, err
 		}
-		return leaf(text, path), nil
+		return leaf(text, syntax, path), nil
 	case []any:
 		v.items = make([]*Value, len(node))
 		for i, item := range node {
-			compiled, err := compile(item, append(path, strconv.Itoa(i)))
+			compiled, err := compile(item, syntax, append(path, strconv.Itoa(i)))
 			if err != nil {
 				return nil, err
 			}
@@ -66,12 +65,12 @@ func compile(node any, path []string) (*Value, error) {
 			if err != nil {
 				return nil, err
 			}
-			value, err := compile(node[name], append(path, name))
+			value, err := compile(node[name], syntax, append(path, name))
 			if err != nil {
 				return nil, err
 			}
 			_, staticKey := key.Static()
-			v.fields, static = append(v.fields, field{key, value}), static && staticKey && value.Static()
+			v.fields, static = append(v.fields, field{key, syntax.at(path, true), value}), static && staticKey && value.Static()
 		}
 	default:
 		return &Value{constant: node}, nil
@@ -100,10 +99,33 @@ func (v *Value) Eval(env Env) (any, error) {
 }
 
 func (v *Value) evalText(env Env) (any, error) {
-	if v.at != nil {
+	if v.inPlace {
 		env = inPlace{env, v.at}
 	}
-	return v.text.Eval(env)
+	only, quote := v.text.only(), v.syntax.at(v.at, false)
+	if only == nil {
+		return v.text.render(env, nil, quote, 0, new(maxBytes))
+	}
+	value, err := only.Eval(env)
+	switch s, isString := value.(string); {
+	case err != nil || v.syntax == nil:
+		return value, err
+	case isString && quote != nil:
+		return only.quoted(s, env, quote, 0, new(maxBytes))
+	case isString || !only.yields.Sent():
+		return value, nil
+	case !tree.Fits(value, maxBytes):
+		return nil, errTooLarge
+	}
+	return v.syntax.tree(value, v.at, only.yields), nil
+}
+
+// Joined returns the text that the tree is, if that is put together from several parts.
+func (v *Value) Joined() *Text {
+	if v.text == nil || v.inPlace || v.text.only() != nil {
+		return nil
+	}
+	return v.text
 }
 
 // eval takes each variable's size from left as it goes, so that a tree that is too large is never built.
@@ -126,7 +148,7 @@ func (v *Value) eval(env Env, left *int) (result any, err error) {
 	case v.fields != nil:
 		fields := make(map[string]any, len(v.fields))
 		for _, f := range v.fields {
-			key, err := f.key.Render(env, nil)
+			key, err := f.name(env)
 			if err != nil {
 				return nil, err
 			}
@@ -140,6 +162,13 @@ func (v *Value) eval(env Env, left *int) (result any, err error) {
 		return fields, nil
 	}
 	return v.constant, nil
+}
+
+func (f field) name(env Env) (string, error) {
+	if s, static := f.key.Static(); static {
+		return s, nil
+	}
+	return f.key.render(env, nil, f.quote, 0, new(maxBytes))
 }
 
 // Visit calls f for each expression in the tree.

@@ -1,0 +1,199 @@
+package policy_test
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+	"unicode"
+
+	"github.com/attestgate/attestgate/policy"
+	"github.com/attestgate/attestgate/policy/internal/tree"
+	"github.com/attestgate/attestgate/verify"
+	"github.com/attestgate/attestgate/verify/verifytest"
+)
+
+const sent = "{{ request.object.spec.sent }}"
+
+// sending is a request in which the sender chose one value, and another is judged.
+func sending(t testing.TB, value, judged any) *policy.Request {
+	return policy.NewRequest(edited(edited(podOf(t, "a"), "spec.sent", value), "spec.judged", judged))
+}
+
+func TestASendersTextIsNoPattern(t *testing.T) {
+	cluster := &fakeCluster{}
+	cluster.put(parseObject(t, "{kind: ConfigMap, metadata: {name: cm, namespace: shop}, data: {either: 'a | b*', inner: '"+sent+"/*'}}"))
+	const context = `context: [{name: cm, configMap: {name: cm, namespace: shop}}, {name: same, variable: {jmesPath: request.object.spec.sent}},
+		{name: below, variable: {value: '` + sent + `/*'}}, {name: either, variable: {value: '` + sent + ` | b'}}], `
+	for _, c := range []struct {
+		pattern      string
+		sent, judged any
+		want         string
+	}{
+		{"corp/" + sent + "/*", "team", "corp/team/app", "pass"},
+		{"corp/" + sent + "/*", "team|*", "evil/app", "fail"},
+		{"corp/" + sent + "/*", "*", "corp/other/app", "fail"},
+		{"corp/" + sent + "/*", "a*|?", "corp/a*|?/app", "pass"},
+		{sent, "*", "a", "fail"},
+		{sent, "?", "a", "fail"},
+		{sent, "!b", "a", "fail"},
+		{sent, ">1", 5.0, "fail"},
+		{sent, "1-9", 5.0, "fail"},
+		{sent, "1!-3", 5.0, "fail"},
+		{sent, "a & b | c", "a & b | c", "pass"},
+		{sent, "\uFDD0", "*", "fail"},
+		{"!" + sent, "a|b", "a|b", "fail"},
+		{"<" + sent, "=5", 5.0, "fail"},
+		{"<=" + sent, "1 | >1", 5.0, "fail"},
+		{"<=" + sent, "1Gi", "512Mi", "pass"},
+		{sent + "-9", -3.0, -1.0, "pass"},
+		{"{{ same }}", "*", "a", "fail"},
+		{"{{ below }}", "team|*", "evil/app", "fail"},
+		{"{{ below }}", "*", "other/app", "fail"},
+		{"{{ either }}", "a | c", "c", "fail"},
+		{"{{ request.object.spec.sent || `null` }}", ">1", 5.0, "fail"},
+		{"x{{ cm.data.inner }}", "|*", "evil/app", "fail"},
+		{"{{ split('" + sent + "', ',')[0] }}", "*", "a", "fail"},
+		// A whole object is compared as it is.
+		{sent, policy.Object{"a": "*"}, policy.Object{"a": "b"}, "fail"},
+		{sent, policy.Object{"=(a)": "b"}, policy.Object{}, "fail"},
+		{sent, policy.Object{"=(a)": "*", "+(b)": 1.0}, policy.Object{"=(a)": "*", "+(b)": 1.0}, "pass"},
+		{sent, policy.Object{"labels": policy.Object{"*": "b"}}, policy.Object{"labels": policy.Object{"a": "b"}}, "fail"},
+		// What the policy or a ConfigMap writes keeps its meaning.
+		{"{{ request.object.spec.nope || '?*' }}", "", "a", "pass"},
+		{"{{ join(' | ', request.object.spec.sent) }}", []any{"a", "b"}, "b", "pass"},
+		{"{{ join(' | ', request.object.spec.sent) }}", []any{"a", "*"}, "b", "fail"},
+		{"{{ request.object.spec.nope || '1-9' }}", "", 5.0, "pass"},
+		{"{{ below }}", "team", "team/app", "pass"},
+		{"{{ either }}", "a", "b", "pass"},
+		{"{{ cm.data.either }}", "", "bc", "pass"},
+		{"x{{ cm.data.inner }}", "y", "xy/app", "pass"},
+	} {
+		t.Run(fmt.Sprint(c), func(t *testing.T) {
+			for _, form := range []string{"pattern: {spec: {judged: %q}}", "anyPattern: [{spec: {judged: %q}}]"} {
+				set := ruleSet(t, context+"validate: {"+fmt.Sprintf(form, c.pattern)+"}")
+				decide(&policy.Engine{Cluster: cluster}, set, sending(t, c.sent, c.judged)).expect(t, c.want+": ")
+			}
+		})
+	}
+	keyed := ruleSet(t, "validate: {pattern: {spec: {judged: {'"+sent+"': b}}}}")
+	decide(&policy.Engine{}, keyed, sending(t, "=(a)", policy.Object{})).expectRefused(t, "at path /spec/judged/=(a)/")
+}
+
+func TestASendersWildcardIsNoneBesideThePolicys(t *testing.T) {
+	for _, value := range []string{"'" + sent + "/*'", "[other/*, '" + sent + "/app']"} {
+		set := ruleSet(t, denyIf("{{ request.object.spec.judged }}", "AnyNotIn", value))
+		decide(&policy.Engine{}, set, sending(t, "team", "team/app")).expectAdmitted(t)
+		decide(&policy.Engine{}, set, sending(t, "*", "team/app")).expectRefused(t)
+	}
+}
+
+func TestASendersTextIsNoPartOfAPatchsSyntax(t *testing.T) {
+	for _, c := range []struct {
+		patch string
+		sent  any
+		want  string
+	}{
+		{"{(judged): '" + sent + "', copy: done}", "a", `"done"`},
+		{"{(judged): '" + sent + "', copy: done}", "*", "null"},
+		{"{copy: '" + sent + "'}", "a|*(", `"a|*("`},
+		{"{copy: '" + sent + "'}", policy.Object{"(a)": "*", "$patch": "delete"}, `{"$patch":"delete","(a)":"*"}`},
+		{"{copy: {'" + sent + "': b}}", "(a)", `{"(a)":"b"}`},
+		{"{copy: {'+(" + sent + ")': '" + sent + "'}}", "*", `{"*":"*"}`},
+	} {
+		d := decide(&policy.Engine{}, ruleSet(t, "mutate: {patchStrategicMerge: {spec: "+c.patch+"}}"), sending(t, c.sent, "a"))
+		if got := asJSON(tree.Get(d.object, "spec", "copy")); got != c.want {
+			t.Errorf("%s with %v: got %s, want %s", c.patch, c.sent, got, c.want)
+		}
+	}
+}
+
+func TestASendersWildcardSelectsNoTarget(t *testing.T) {
+	cluster := &fakeCluster{}
+	cluster.put(edited(podOf(t, "a"), "metadata.labels.app", "web"))
+	for target, plain := range map[string]string{
+		"name: '" + sent + "'": "web", "name: '" + sent + "*'": "we", "namespace: '" + sent + "'": "shop",
+		"selector: {matchLabels: {app: '" + sent + "'}}": "web",
+	} {
+		set := ruleSet(t, "mutate: {patchStrategicMerge: {spec: {a: b}}, targets: [{apiVersion: v1, kind: Pod, "+target+"}]}")
+		for value, want := range map[string]bool{plain: true, "*": false} {
+			result := (&policy.Engine{Cluster: cluster}).Intents(t.Context(), set, sending(t, value, ""))[0]
+			if changed := result.Status == policy.Pass; changed != want {
+				t.Errorf("%s with %s: %s: %s", target, value, result.Status, result.Message)
+			}
+		}
+	}
+}
+
+func TestG9_ASendersTextWidensNoIdentity(t *testing.T) {
+	sigstore := verifytest.NewSigstore()
+	r := newImageRig(t, func(o *verify.Options) { o.TrustedRoot = sigstore.TrustedRoot() })
+	signedBy := func(subject string) string {
+		image := r.PushImage(subject[:4] + ":v1")
+		r.Sign(image, sigstore.Keyless(subject, "https://issuer.test", nil), verifytest.Bundle, nil)
+		return tagOf(image)
+	}
+	own, strangers := signedBy("shop.ci+1@corp.test"), signedBy("evil@elsewhere.test")
+	const context = `context: [{name: whole, variable: {value: '^` + sent + `@(corp|lab)\..*$'}}], `
+	for _, identity := range []string{
+		"subject: '" + sent + "@corp.test'",
+		"subjectRegExp: '^" + sent + `@corp\.test$'`,
+		"subjectRegExp: '{{ whole }}'",
+	} {
+		set := ruleSet(t, context+"verifyImages: [{imageReferences: ['*'], attestors: [{entries: [{keyless: {issuer: 'https://issuer.test', "+identity+"}}]}]}]")
+		create := func(image, name string) decision {
+			return decide(r.engine, set, policy.NewRequest(edited(podOf(t, image), "spec.sent", name)))
+		}
+		create(own, "shop.ci+1").expectAdmitted(t)
+		for _, name := range []string{"*", "s??p.ci+1", ".*", `\w+.*`} {
+			create(own, name).expectRefused(t, "wrong signer")
+		}
+		for _, name := range []string{"evil|", `evil\|`, "evil)|("} {
+			create(strangers, name).expectRefused(t, "wrong signer")
+		}
+	}
+}
+
+func TestWhatTheSendersImageSaysIsNoPattern(t *testing.T) {
+	r := newImageRig(t)
+	r.Intercept(func(w http.ResponseWriter, request *http.Request) bool {
+		const manifestType = "application/vnd.oci.image.manifest.v1+json"
+		switch {
+		case strings.Contains(request.URL.Path, "/manifests/"):
+			w.Header().Set("Content-Type", manifestType)
+			_, _ = fmt.Fprintf(w, `{"mediaType": %q, "annotations": {"team": "*"}, "config": {"size": 2, "digest": "sha256:%x"}}`, manifestType, sha256.Sum256([]byte("{}")))
+		case strings.Contains(request.URL.Path, "/blobs/"):
+			_, _ = fmt.Fprint(w, "{}")
+		}
+		return true
+	})
+	const team = "'{{ data.manifest.annotations.team }}'"
+	for _, validate := range []string{denyIf("{{ request.namespace }}", "NotEquals", team), "validate: {pattern: {metadata: {namespace: " + team + "}}}"} {
+		for reference, want := range map[string]string{"{{ request.object.spec.containers[0].image }}": "fail: ", r.Host + "/policys:v1": "pass: "} {
+			r.create(ruleSet(t, "context: [{name: data, imageRegistry: {reference: '"+reference+"'}}], "+validate), r.Host+"/app:v1").expect(t, want)
+		}
+	}
+}
+
+func FuzzSentPattern(f *testing.F) {
+	f.Add("a|*", "b")
+	f.Add("(>=1 & !?", "(>=1 & !?")
+	set := ruleSet(f, "validate: {pattern: {spec: {judged: 'x/"+sent+"/x'}}}")
+	f.Fuzz(func(t *testing.T, value, judged string) {
+		value, judged = decoded(value), decoded(judged)
+		if refused := decide(&policy.Engine{}, set, sending(t, value, "x/"+judged+"/x")).refused(); refused != (value != judged) {
+			t.Errorf("refused is %t", refused)
+		}
+	})
+}
+
+// decoded returns s as text that a request can hold, without Unicode's noncharacters.
+func decoded(s string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.Is(unicode.Noncharacter_Code_Point, r) {
+			return -1
+		}
+		return r
+	}, s)
+}
