@@ -151,7 +151,7 @@ func (t trust) compileAttestor(p *Policy, w api.Attestor) (_ *attestor, err erro
 	}
 	if k := w.Keyless; k != nil {
 		a.spec.Keyless = &verify.Keyless{
-			Subject: k.Subject, SubjectRegExp: k.SubjectRegExp, Issuer: k.Issuer, IssuerRegExp: k.IssuerRegExp,
+			Subject: k.Subject, SubjectRegExp: unquoteRegexp(k.SubjectRegExp), Issuer: k.Issuer, IssuerRegExp: unquoteRegexp(k.IssuerRegExp),
 			Extensions: k.AdditionalExtensions, Roots: k.Roots,
 		}
 		kinds, err = append(kinds, "keyless"), a.setAuthority(k.Logs)

@@ -21,8 +21,7 @@ type contextEntry struct {
 	load loader
 	// authored is set if no part of the value can come from a request.
 	authored bool
-	// joined is set if the value is nothing but a text with variables in it.
-	joined *template.Text
+	origin   template.Origin
 	// computed marks an entry that reads nothing outside, and supplied one from a values file.
 	computed, supplied bool
 }
@@ -49,7 +48,7 @@ func (c *compiler) context(written []api.ContextEntry, path *field.Path) (entrie
 			given{"imageRegistry", w.ImageRegistry != nil}, given{"globalReference", w.GlobalReference != nil}) {
 		case "variable":
 			entry.computed, origin = true, c.variableOrigin(w.Variable)
-			c.variableEntry(entry, w.Variable, at.Child("variable"))
+			entry.load, entry.authored = c.variableEntry(w.Variable, at.Child("variable"))
 		case "configMap":
 			entry.load, entry.authored = c.configMapEntry(w.ConfigMap, at.Child("configMap")), true
 			origin = template.FromAuthor
@@ -58,7 +57,7 @@ func (c *compiler) context(written []api.ContextEntry, path *field.Path) (entrie
 		case "imageRegistry":
 			entry.load = c.imageEntryData(w.ImageRegistry, at.Child("imageRegistry"))
 			if origins := c.variables.origins; origins.Of(w.ImageRegistry.Reference).Sent() { // who names the image wrote what it says
-				origin = template.FromRequest | origins.Of("{{ "+w.ImageRegistry.JMESPath+" }}").Marks()
+				origin = template.FromRequest | origins.OfFilter(w.ImageRegistry.JMESPath)
 			}
 		case "globalReference":
 			entry.load, origin = c.globalEntry(w.GlobalReference, at.Child("globalReference")), template.FromAuthor
@@ -66,7 +65,7 @@ func (c *compiler) context(written []api.ContextEntry, path *field.Path) (entrie
 		if len(entry.path) > 1 { // the variable keeps its other fields
 			origin |= c.variables.origins[entry.path[0]]
 		}
-		c.variables.origins[entry.path[0]] = origin
+		entry.origin, c.variables.origins[entry.path[0]] = origin, origin
 		// A ConfigMap and a global entry are shared between requests.
 		if w.ConfigMap == nil && w.GlobalReference == nil {
 			entry.load = entry.load.measured()
@@ -94,15 +93,13 @@ func (load loader) measured() loader {
 	}
 }
 
-func (c *compiler) variableEntry(entry *contextEntry, w *api.Variable, path *field.Path) {
+func (c *compiler) variableEntry(w *api.Variable, path *field.Path) (_ loader, authored bool) {
 	var load loader
 	switch {
 	case w.Value != nil:
 		value := c.value(c.decode(w.Value, path), path.Child("value"))
 		load = c.filtered(func(s *scope) (any, error) { return value.Eval(s) }, w.JMESPath, path)
-		if value != nil && w.JMESPath == "" && w.Default == nil {
-			entry.authored, entry.joined = value.Static(), value.Joined()
-		}
+		authored = value != nil && value.Static() && w.JMESPath == "" && w.Default == nil
 	case w.JMESPath != "":
 		expression := c.expression(w.JMESPath, path.Child("jmesPath"))
 		load = func(s *scope) (any, error) { return expression.Eval(s) }
@@ -112,7 +109,7 @@ func (c *compiler) variableEntry(entry *contextEntry, w *api.Variable, path *fie
 		c.errs = append(c.errs, field.Required(path, "needs value or jmesPath"))
 	}
 	fallback := c.fallback(w.Default, path)
-	entry.load = func(s *scope) (any, error) {
+	return func(s *scope) (any, error) {
 		value, err := load(s)
 		if fallback != nil && value == nil && !errors.As(err, &outage{}) {
 			return fallback.Eval(s)
@@ -121,7 +118,7 @@ func (c *compiler) variableEntry(entry *contextEntry, w *api.Variable, path *fie
 			err = errors.New("the variable is null and has no default")
 		}
 		return value, err
-	}
+	}, authored
 }
 
 func (c *compiler) variableOrigin(w *api.Variable) template.Origin {
@@ -130,11 +127,10 @@ func (c *compiler) variableOrigin(w *api.Variable) template.Origin {
 	if w.JMESPath == "" {
 		return origin
 	}
-	computed := origins.Of("{{ " + w.JMESPath + " }}")
-	if w.Value != nil { // the names in it are the value's fields
-		computed = computed.Marks()
+	if w.Value != nil {
+		return origin | origins.OfFilter(w.JMESPath)
 	}
-	return origin | computed
+	return origin | origins.Of("{{ "+w.JMESPath+" }}")
 }
 
 func (c *compiler) fallback(raw *apiextensionsv1.JSON, path *field.Path) *template.Value {

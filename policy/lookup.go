@@ -68,7 +68,7 @@ func (s *scope) lookUp(query objectQuery) ([]Object, error) {
 		objects, err = s.cluster().List(s.ctx, query.APIVersion, query.Kind, namespace, selector.Server())
 	} else {
 		objects = make([]Object, 1)
-		objects[0], err = s.read(s.rule.Policy, query.APIVersion, query.Kind, namespace, query.Name)
+		objects[0], err = s.read(s.rule.Policy, query.APIVersion, query.Kind, glob.Unquote(namespace), glob.Unquote(query.Name))
 	}
 	objects = slices.DeleteFunc(slices.Clone(objects), func(object Object) bool {
 		metadata := tree.Map(object, "metadata")

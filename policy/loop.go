@@ -18,6 +18,7 @@ import (
 // loop is what the foreach of validate, mutate and generate rules share.
 type loop struct {
 	list          *template.Expression
+	origin        template.Origin
 	context       []*contextEntry
 	preconditions *cond.Conditions
 	depth         int
@@ -26,20 +27,16 @@ type loop struct {
 
 // element binds element and elementIndex, which also answer to their loop's depth, as in element0.
 type element struct {
-	value        any
-	index, depth int
+	value any
+	index int
+	loop  *loop
 }
 
-func (e *element) lookup(name string) (any, bool) {
+func (e *element) answersTo(name string) (isIndex, found bool) {
 	rest, isElement := strings.CutPrefix(name, "element")
 	depth, isIndex := strings.CutPrefix(rest, "Index")
-	switch {
-	case !isElement || depth != "" && depth != strconv.Itoa(e.depth):
-		return nil, false
-	case isIndex:
-		return float64(e.index), true
-	}
-	return e.value, true
+	found = isElement && (depth == "" || depth == strconv.Itoa(e.loop.depth))
+	return found && isIndex, found
 }
 
 // loop compiles a foreach entry, and calls inside while its variables are defined.
@@ -50,7 +47,8 @@ func (c *compiler) loop(written api.Loop, path *field.Path, inside func()) *loop
 	}
 	l := &loop{list: c.expression(written.List, path.Child("list")), depth: c.variables.loops}
 	outer, origins := maps.Clone(c.variables.origins), c.variables.origins
-	origins["element"], origins["elementIndex"] = origins.Of("{{ "+written.List+" }}"), 0
+	l.origin = origins.Of("{{ " + written.List + " }}")
+	origins["element"], origins["elementIndex"] = l.origin, 0
 	origins["element"+strconv.Itoa(l.depth)], origins["elementIndex"+strconv.Itoa(l.depth)] = origins["element"], 0
 	c.variables.loops++
 	l.context = c.context(written.Context, path.Child("context"))
@@ -72,10 +70,7 @@ func (l *loop) elements(s *scope) iter.Seq2[*scope, error] {
 			}
 			return
 		}
-		items, isList := value.([]any)
-		if !isList {
-			items = []any{value}
-		}
+		items := asList(value)
 		for i := range items {
 			if l.descending {
 				i = len(items) - 1 - i
@@ -87,7 +82,7 @@ func (l *loop) elements(s *scope) iter.Seq2[*scope, error] {
 			if items[i] == nil {
 				continue
 			}
-			inner := s.withElement(&element{items[i], i, l.depth}).define(l.context)
+			inner := s.withElement(&element{items[i], i, l}).define(l.context)
 			result, err := inner.meets(l.preconditions)
 			if s.rule.Type == ValidateRule && expr.IsNotFound(err) {
 				continue // policies count on an element that lacks the field being passed over
@@ -97,6 +92,13 @@ func (l *loop) elements(s *scope) iter.Seq2[*scope, error] {
 			}
 		}
 	}
+}
+
+func asList(value any) []any {
+	if items, isList := value.([]any); isList {
+		return items
+	}
+	return []any{value}
 }
 
 func (s *scope) withElement(e *element) *scope {

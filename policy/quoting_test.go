@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"unicode"
@@ -22,10 +23,14 @@ func sending(t testing.TB, value, judged any) *policy.Request {
 }
 
 func TestASendersTextIsNoPattern(t *testing.T) {
-	cluster := &fakeCluster{}
-	cluster.put(parseObject(t, "{kind: ConfigMap, metadata: {name: cm, namespace: shop}, data: {either: 'a | b*', inner: '"+sent+"/*'}}"))
+	cluster := &fakeCluster{reply: "b*"}
+	cluster.put(parseObject(t, "{kind: ConfigMap, metadata: {name: cm, namespace: shop}, data: {either: 'a | b*', inner: '"+sent+"/*', global: '{{ g }}'}}"))
 	const context = `context: [{name: cm, configMap: {name: cm, namespace: shop}}, {name: same, variable: {jmesPath: request.object.spec.sent}},
-		{name: below, variable: {value: '` + sent + `/*'}}, {name: either, variable: {value: '` + sent + ` | b'}}], `
+		{name: below, variable: {value: '` + sent + `/*'}}, {name: either, variable: {value: '` + sent + ` | b'}},
+		{name: alias, variable: {value: '{{ below }}', default: none}}, {name: fields, variable: {value: {team: '` + sent + `', base: 'a*|b*'}}},
+		{name: dotted.base, variable: {value: 'a*|b*'}}, {name: dotted.team, variable: {value: '` + sent + `'}}, {name: g, globalReference: {name: g}},
+		{name: renamed, variable: {value: {old: new}, jmesPath: "\"` + sent + `\" || '` + sent + `'"}},
+		{name: both, variable: {value: '` + sent + `{{ cm.data.either }}'}}], `
 	for _, c := range []struct {
 		pattern      string
 		sent, judged any
@@ -55,6 +60,18 @@ func TestASendersTextIsNoPattern(t *testing.T) {
 		{"{{ request.object.spec.sent || `null` }}", ">1", 5.0, "fail"},
 		{"x{{ cm.data.inner }}", "|*", "evil/app", "fail"},
 		{"{{ split('" + sent + "', ',')[0] }}", "*", "a", "fail"},
+		{"1" + sent, "-9", 5.0, "fail"},
+		{sent + "-9", "-3", -1.0, "pass"},
+		{"{{ alias }}", "*", "other/app", "fail"},
+		{"{{ alias }}", "a*", "a*/app", "pass"},
+		{"{{ to_lower(below) }}", "*", "other/app", "fail"},
+		{"corp/{{ fields.team }}/*", "a|*", "evil/app", "fail"},
+		{"corp/{{ dotted.team }}/*", "a|*", "evil/app", "fail"},
+		{"corp/{{ renamed }}/*", "a|*", "evil/app", "fail"},
+		{"{{ both }}", "c|", "c", "fail"},
+		{"{{ request.object.spec.sent || cm.data.either }}", "*", "c", "fail"},
+		{"{{ request.object.spec.sent || cm.data.either }}", "\uFDD0", "*", "fail"},
+		{"{{ cm.data.nope || request.object.spec.sent }}", "*", "c", "fail"},
 		// A whole object is compared as it is.
 		{sent, policy.Object{"a": "*"}, policy.Object{"a": "b"}, "fail"},
 		{sent, policy.Object{"=(a)": "b"}, policy.Object{}, "fail"},
@@ -68,6 +85,12 @@ func TestASendersTextIsNoPattern(t *testing.T) {
 		{"{{ below }}", "team", "team/app", "pass"},
 		{"{{ either }}", "a", "b", "pass"},
 		{"{{ cm.data.either }}", "", "bc", "pass"},
+		{"{{ both }}", "*", "bc", "pass"},
+		{"{{ fields.base }}", "*", "bc", "pass"},
+		{"x{{ cm.data.global }}", "", "xbc", "pass"},
+		{"{{ request.object.spec.sent || cm.data.either }}", "", "bc", "pass"},
+		{"{{ lookup(cm.data, request.object.spec.sent) }}", "either", "bc", "pass"},
+		{"{{ object_from_lists([request.object.spec.sent], ['?*']) }}", "a", policy.Object{"a": "b"}, "pass"},
 		{"x{{ cm.data.inner }}", "y", "xy/app", "pass"},
 	} {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
@@ -82,11 +105,39 @@ func TestASendersTextIsNoPattern(t *testing.T) {
 }
 
 func TestASendersWildcardIsNoneBesideThePolicys(t *testing.T) {
-	for _, value := range []string{"'" + sent + "/*'", "[other/*, '" + sent + "/app']"} {
-		set := ruleSet(t, denyIf("{{ request.object.spec.judged }}", "AnyNotIn", value))
+	const context, judged = "context: [{name: allowed, variable: {value: [other/*, '" + sent + "/app']}}], ", "{{ request.object.spec.judged }}"
+	for _, validate := range []string{
+		denyIf(judged, "AnyNotIn", "'"+sent+"/*'"),
+		denyIf(judged, "AnyNotIn", "[other/*, '"+sent+"/app']"),
+		denyIf(judged, "AnyNotIn", `'["`+sent+`/*"]'`),
+		denyIf(judged, "AnyNotIn", "'{{ allowed }}'"),
+		"validate: {foreach: [{list: 'allowed[1:]', pattern: {spec: {judged: '{{ element }}'}}}]}",
+	} {
+		set := ruleSet(t, context+validate)
 		decide(&policy.Engine{}, set, sending(t, "team", "team/app")).expectAdmitted(t)
-		decide(&policy.Engine{}, set, sending(t, "*", "team/app")).expectRefused(t)
+		decide(&policy.Engine{}, set, sending(t, "t*", "t*/app")).expectAdmitted(t)
+		for _, value := range []string{"*", `\u002a`, `a","team`} {
+			decide(&policy.Engine{}, set, sending(t, value, "team/app")).expectRefused(t, "fail: ")
+		}
 	}
+}
+
+func TestAQuotedWildcardEqualsItself(t *testing.T) {
+	same := []any{"*.a.test", "x*"}
+	for operator, keys := range map[string][]any{"NotIn": same, "NotEquals": same, "AnyNotIn": slices.Repeat(same, 1000)} {
+		set := ruleSet(t, denyIf("{{ request.object.spec.judged }}", operator, "['"+sent+"', 'x*']"))
+		decide(&policy.Engine{}, set, sending(t, same[0], keys)).expectAdmitted(t)
+	}
+}
+
+// Computed anew at each use, the last variable would take a billion steps.
+func TestG23_AQuotedVariableIsComputedOnce(t *testing.T) {
+	context := "context: [{name: v0, variable: {value: '" + sent + "|'}}"
+	for i := range 9 {
+		context += fmt.Sprintf(", {name: v%d, variable: {value: '%s'}}", i+1, strings.Repeat(fmt.Sprintf("{{ truncate(v%d, `1`) }}", i), 10))
+	}
+	set := ruleSet(t, context+"], validate: {pattern: {spec: {judged: '{{ v9 }}'}}}")
+	decide(&policy.Engine{}, set, sending(t, "*", "a")).expectRefused(t, "fail: ")
 }
 
 func TestASendersTextIsNoPartOfAPatchsSyntax(t *testing.T) {
@@ -100,6 +151,8 @@ func TestASendersTextIsNoPartOfAPatchsSyntax(t *testing.T) {
 		{"{copy: '" + sent + "'}", "a|*(", `"a|*("`},
 		{"{copy: '" + sent + "'}", policy.Object{"(a)": "*", "$patch": "delete"}, `{"$patch":"delete","(a)":"*"}`},
 		{"{copy: {'" + sent + "': b}}", "(a)", `{"(a)":"b"}`},
+		{"{copy: [{name: '" + sent + "'}]}", "*", `[{"name":"*"}]`},
+		{`{copy: "{{ request.object.spec.sent.{\"+(a)\": b} }}"}`, policy.Object{"b": "c"}, `{"a":"c"}`},
 		{"{copy: {'+(" + sent + ")': '" + sent + "'}}", "*", `{"*":"*"}`},
 	} {
 		d := decide(&policy.Engine{}, ruleSet(t, "mutate: {patchStrategicMerge: {spec: "+c.patch+"}}"), sending(t, c.sent, "a"))
@@ -107,6 +160,12 @@ func TestASendersTextIsNoPartOfAPatchsSyntax(t *testing.T) {
 			t.Errorf("%s with %v: got %s, want %s", c.patch, c.sent, got, c.want)
 		}
 	}
+}
+
+func TestASendersWildcardPicksNoListItem(t *testing.T) {
+	set := ruleSet(t, "mutate: {patchStrategicMerge: {spec: {containers: [{name: '"+sent+"', (image): a, tty: true}]}}}")
+	decide(&policy.Engine{}, set, sending(t, "c0", "")).expect(t, "pass: ")
+	decide(&policy.Engine{}, set, sending(t, "*", "")).expect(t, "skip: ")
 }
 
 func TestASendersWildcardSelectsNoTarget(t *testing.T) {
@@ -135,10 +194,11 @@ func TestG9_ASendersTextWidensNoIdentity(t *testing.T) {
 		return tagOf(image)
 	}
 	own, strangers := signedBy("shop.ci+1@corp.test"), signedBy("evil@elsewhere.test")
-	const context = `context: [{name: whole, variable: {value: '^` + sent + `@(corp|lab)\..*$'}}], `
+	const context = `context: [{name: whole, variable: {value: '^` + sent + `@(corp|lab)\..*$', default: none}}], `
 	for _, identity := range []string{
 		"subject: '" + sent + "@corp.test'",
 		"subjectRegExp: '^" + sent + `@corp\.test$'`,
+		`subjectRegExp: '^\Q` + sent + `\E@corp\.test$'`,
 		"subjectRegExp: '{{ whole }}'",
 	} {
 		set := ruleSet(t, context+"verifyImages: [{imageReferences: ['*'], attestors: [{entries: [{keyless: {issuer: 'https://issuer.test', "+identity+"}}]}]}]")
@@ -149,7 +209,7 @@ func TestG9_ASendersTextWidensNoIdentity(t *testing.T) {
 		for _, name := range []string{"*", "s??p.ci+1", ".*", `\w+.*`} {
 			create(own, name).expectRefused(t, "wrong signer")
 		}
-		for _, name := range []string{"evil|", `evil\|`, "evil)|("} {
+		for _, name := range []string{"evil|", `evil\|`, "evil)|(", `evil\E|\Q`} {
 			create(strangers, name).expectRefused(t, "wrong signer")
 		}
 	}

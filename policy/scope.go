@@ -28,9 +28,12 @@ type scope struct {
 	entry *contextEntry
 	// or one foreach element,
 	element *element
-	// or the fields of an attestation's predicate.
+	// or the fields of an attestation's predicate,
 	predicate map[string]any
+	// or nothing, and has expressions quote some marks in text from the request.
+	marks string
 
+	quoted map[quotedKey]*memo[any]
 	// held is the size of the context entries loaded under a rule's first link or an element's.
 	held int
 }
@@ -128,11 +131,14 @@ func (s *scope) Lookup(name string) (any, bool, error) {
 	for link := s; link != nil; link = link.parent {
 		switch {
 		case link.name == name && name != "":
-			value, err := link.value.get(link.load)
+			value, err := link.variable(s.marks)
 			return value, true, err
 		case link.element != nil:
-			if value, found := link.element.lookup(name); found {
-				return value, true, nil
+			if isIndex, found := link.element.answersTo(name); isIndex {
+				return float64(link.element.index), true, nil
+			} else if found {
+				value, err := link.item(s.marks)
+				return value, true, err
 			}
 		case link.predicate != nil:
 			predicate = link.predicate
@@ -146,13 +152,13 @@ func (s *scope) Lookup(name string) (any, bool, error) {
 	return value, found, err
 }
 
-// load evaluates a context entry in the scope before it, so that it cannot refer to itself.
-func (s *scope) load() (any, error) {
-	value, err := s.entry.load(s.parent)
+// loadIn evaluates a context entry in the scope before it, so that it cannot refer to itself.
+func (s *scope) loadIn(before *scope) (any, error) {
+	value, err := s.entry.load(before)
 	if err != nil || len(s.entry.path) == 1 {
 		return value, err
 	}
-	base, _, err := s.parent.Lookup(s.name)
+	base, _, err := before.Lookup(s.name)
 	if lazy, isLazy := base.(expr.Lazy); isLazy && err == nil {
 		base, err = lazy.Whole()
 	}
@@ -165,12 +171,12 @@ func (s *scope) Authored(name string) bool {
 	return link != nil && link.entry != nil && link.entry.authored && name != "request"
 }
 
-// Definition serves template.Env.
-func (s *scope) Definition(name string) (*template.Text, template.Env) {
-	if link := s.find(name); link != nil && link.entry != nil && len(link.entry.path) == 1 {
-		return link.entry.joined, link.parent
+// Origin serves template.Env.
+func (s *scope) Origin(name string) template.Origin {
+	if link := s.find(name); link != nil && link.entry != nil && name != "request" {
+		return link.entry.origin
 	}
-	return nil, nil
+	return template.FromRequest
 }
 
 func (s *scope) builtIn(name string) (any, bool, error) {

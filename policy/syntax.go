@@ -1,69 +1,76 @@
 package policy
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/attestgate/attestgate/policy/internal/glob"
 	"github.com/attestgate/attestgate/policy/internal/pattern"
-	"github.com/attestgate/attestgate/policy/internal/template"
 )
 
-// Each function here says which marks have a meaning at the places of one kind of tree.
-// In text from the request they stand for themselves.
+// Each kind of tree has marks with a meaning. In text from the request they are quoted, and stand for themselves.
 
-var (
-	quoteTerm       = template.QuoteMarks(glob.Wildcards + "|&!<>=")
-	quoteRange      = template.QuoteMarks("!-")
-	quotePatternKey = template.QuoteMarks(glob.Wildcards + "(")
-	quotePatchKey   = template.QuoteMarks(glob.Wildcards + "($")
+const (
+	patternMarks  = glob.Wildcards + "|&!<>=-("
+	patchKeyMarks = glob.Wildcards + "($"
+	regexpMarks   = glob.Wildcards + `|()[]{}^$.+\`
 )
 
-// quoteScalar leaves any other minus alone, so that a negative number can be one end of the policy's own range.
-func quoteScalar(text string, origin template.Origin) string {
-	if pattern.Range(strings.TrimSpace(text)) != nil {
-		return quoteRange(text, origin)
-	}
-	return quoteTerm(text, origin)
-}
+func patternSyntax([]string, bool) string { return patternMarks }
 
-func patternSyntax(_ []string, isKey bool) template.Quote {
+// patchSyntax has patterns under a condition, and wildcards in the name of a list item. Any other value is written as it is.
+func patchSyntax(path []string, isKey bool) string {
 	if isKey {
-		return quotePatternKey
-	}
-	return quoteScalar
-}
-
-// patchSyntax has patterns only under a condition. Any other value is written as it is.
-func patchSyntax(path []string, isKey bool) template.Quote {
-	if isKey {
-		return quotePatchKey
+		return patchKeyMarks
 	}
 	for _, key := range slices.Backward(path) {
-		switch anchor, _ := pattern.SplitKey(key); anchor {
-		case pattern.AddIfAbsent:
-			return nil
-		case pattern.Conditional, pattern.Global:
-			return quoteScalar
-		default:
+		if anchor, _ := pattern.SplitKey(key); anchor == pattern.Conditional || anchor == pattern.Global {
+			return patternMarks
+		} else if anchor == pattern.AddIfAbsent {
+			break
 		}
 	}
-	return nil
+	if n := len(path); n > 1 && path[n-1] == "name" && strings.Trim(path[n-2], "0123456789") == "" {
+		return glob.Wildcards
+	}
+	return ""
 }
 
-func trustSyntax(path []string, isKey bool) template.Quote {
+func trustSyntax(path []string, isKey bool) string {
 	switch at := slices.Index(path, "keyless") + 1; {
 	case isKey || at == 0 || at == len(path):
-		return nil
+		return ""
 	case path[at] == "subjectRegExp" || path[at] == "issuerRegExp":
-		return template.QuoteRegexp
+		return regexpMarks
 	}
-	return template.QuoteWildcards
+	return glob.Wildcards
 }
 
-func generateSyntax(path []string, _ bool) template.Quote {
+func generateSyntax(path []string, _ bool) string {
 	if len(path) > 0 && path[0] == "cloneList" {
-		return template.QuoteWildcards
+		return glob.Wildcards
 	}
-	return nil
+	return ""
+}
+
+// unquoteRegexp writes each quoted mark in hexadecimal, which no backslash before it can undo.
+func unquoteRegexp(source string) string {
+	var b strings.Builder
+	escaped, verbatim := false, false
+	for _, r := range source {
+		switch mark := glob.MarkOf(r); {
+		case mark == r:
+			b.WriteRune(r)
+		case verbatim:
+			fmt.Fprintf(&b, `\E\x%x\Q`, mark)
+		default:
+			fmt.Fprintf(&b, `\x%x`, mark)
+		}
+		if escaped && (r == 'Q' || r == 'E') {
+			verbatim = r == 'Q'
+		}
+		escaped = r == '\\' && (verbatim || !escaped)
+	}
+	return b.String()
 }

@@ -87,23 +87,29 @@ func (c *condition) compile(node any, use Use) error {
 	if c.operator == nil {
 		return fmt.Errorf("operator: unknown operator %q: use one of %s", name, strings.Join(slices.Sorted(maps.Keys(operators)), ", "))
 	}
+	value := fields["value"]
+	if strings.HasSuffix(name, "In") {
+		value = writtenList(value)
+	}
 	// A sender's wildcard counts only against the sender. Otherwise the verb "*" would be
 	// among the allowed [get, list], and dropping the capability "*" would pass for dropping ALL.
 	c.wildcards = wildcards{inKey: true, inValue: true}
 	var keySyntax, valueSyntax template.Syntax
 	if fittingAdmits := strings.Contains(name, "Not") != use.Admits; fittingAdmits {
-		key, value := use.Origins.Of(fields["key"]), use.Origins.Of(fields["value"])
+		key := use.Origins.Of(fields["key"])
 		if c.wildcards.inKey = key.Wild() || key&(template.FromRequest|template.FromCluster) == 0; c.wildcards.inKey {
-			keySyntax = template.QuoteWildcards.Everywhere
+			keySyntax = template.Wildcards
 		}
-		if c.wildcards.inValue = value.Wild() || !value.Sent(); c.wildcards.inValue {
-			valueSyntax = template.QuoteWildcards.Everywhere
+		origin := use.Origins.Of(value)
+		if c.wildcards.inValue = origin.Wild() || !origin.Sent(); c.wildcards.inValue {
+			c.wildcards.quoted = origin&template.FromRequest != 0
+			valueSyntax = template.Wildcards
 		}
 	}
 	message, _ := fields["message"].(string)
 	var errs [3]error
 	c.key, errs[0] = template.Compile(fields["key"], keySyntax)
-	c.value, errs[1] = template.Compile(fields["value"], valueSyntax)
+	c.value, errs[1] = template.Compile(value, valueSyntax)
 	c.message, errs[2] = template.Parse(message)
 	c.written = [3]any{fields["key"], name, fields["value"]}
 	return errors.Join(errs[:]...)

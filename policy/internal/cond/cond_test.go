@@ -15,11 +15,13 @@ import (
 
 type noVariables struct{}
 
-func (noVariables) Lookup(string) (any, bool, error)                 { return nil, false, nil }
-func (noVariables) Meter() *meter.Meter                              { return &meter.Meter{Context: context.Background()} }
-func (noVariables) Now() time.Time                                   { return time.Time{} }
-func (noVariables) Definition(string) (*template.Text, template.Env) { return nil, nil }
-func (noVariables) Authored(string) bool                             { return false }
+func (noVariables) Lookup(string) (any, bool, error) { return nil, false, nil }
+func (noVariables) Meter() *meter.Meter              { return &meter.Meter{Context: context.Background()} }
+func (noVariables) Now() time.Time                   { return time.Time{} }
+func (noVariables) Origin(string) template.Origin    { return 0 }
+func (n noVariables) Quoting(string) template.Env    { return n }
+func (noVariables) Marks() string                    { return "" }
+func (noVariables) Authored(string) bool             { return false }
 
 func evaluate(text string) string {
 	c, err := Compile(treetest.Parse[any](text), Use{})

@@ -46,10 +46,20 @@ func membership(holds func(in, out int) bool) operator {
 func listsAsText(op operator) operator {
 	return func(w wildcards, key, value any) bool {
 		if _, isList := key.([]any); isList {
-			w.inKey, w.inValue = false, false
+			w.inKey, w.inValue, value = false, false, w.plain(value)
 		}
 		return op(w, key, value)
 	}
+}
+
+// writtenList parses a JSON list in a string before its variables are substituted, so that no value can add an item.
+func writtenList(value any) any {
+	if text, _ := value.(string); strings.Contains(text, "{{") {
+		if decoded, _ := tree.Decode([]byte(text)); tree.List(decoded) != nil {
+			return decoded
+		}
+	}
+	return value
 }
 
 // indexFrom is the number of comparisons from which a set is cheaper than a scan.
@@ -86,7 +96,7 @@ func container(w wildcards, value any, lookups int) func(key string) bool {
 	var all, wild []string
 	for _, item := range items {
 		s := tree.Text(item)
-		if exact[s], all = true, append(all, s); w.inValue && glob.Has(s) {
+		if exact[tree.Text(w.plain(item))], all = true, append(all, s); w.inValue && glob.Has(s) {
 			wild = append(wild, s)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/attestgate/attestgate/policy/internal/glob"
 	"github.com/attestgate/attestgate/policy/internal/measure"
 	"github.com/attestgate/attestgate/policy/internal/meter"
+	"github.com/attestgate/attestgate/policy/internal/template"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
@@ -18,7 +19,17 @@ type operator func(w wildcards, key, value any) bool
 // wildcards says on which sides they count, where the operator knows them at all.
 type wildcards struct {
 	inKey, inValue bool
-	meter          *meter.Meter
+	// quoted is set if the value may hold a sender's wildcards, quoted.
+	quoted bool
+	meter  *meter.Meter
+}
+
+// plain returns the value for a comparison that knows no wildcards.
+func (w wildcards) plain(value any) any {
+	if w.quoted {
+		return template.Unquote(value)
+	}
+	return value
 }
 
 var operators = map[string]operator{
@@ -74,7 +85,7 @@ func equals(w wildcards, key, value any) bool {
 		w.inKey = false
 		return isString && w.fits(k, v)
 	}
-	return tree.Equal(key, value)
+	return tree.Equal(key, w.plain(value))
 }
 
 func toNumber(value any) (float64, bool) {

@@ -66,5 +66,5 @@ func (o Outcome) Key(env template.Env) (value any, path []string) {
 			break
 		}
 	}
-	return value, path
+	return template.Unquote(value), path
 }

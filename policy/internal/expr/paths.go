@@ -60,11 +60,13 @@ func yielded(ast jp.ASTNode) string {
 		var texts []string
 		tree.MapStrings(ast.Value, func(_ []string, s string) string { texts = append(texts, s); return s })
 		return strings.Join(texts, "")
-	case ast.NodeType == jp.ASTComparator || ast.NodeType == jp.ASTNotExpression:
+	case ast.NodeType == jp.ASTKeyValPair:
+		return name + yielded(from[0])
+	case ast.NodeType == jp.ASTComparator || ast.NodeType == jp.ASTNotExpression || ast.NodeType == jp.ASTFunctionExpression && name == "random":
 		from = nil
 	case ast.NodeType == jp.ASTFilterProjection:
 		from = from[:2]
-	case ast.NodeType != jp.ASTFunctionExpression || slices.Contains([]string{"join", "not_null", "merge", "map"}, name):
+	case ast.NodeType != jp.ASTFunctionExpression || slices.Contains([]string{"join", "not_null", "merge", "map", "object_from_lists"}, name):
 	case strings.HasPrefix(name, "regex_replace"):
 		from = from[1:]
 	case strings.HasPrefix(name, "replace"):

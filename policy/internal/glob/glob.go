@@ -55,5 +55,8 @@ func MatchAny(patterns []string, s string) bool {
 	return false
 }
 
+// Wildcards are the marks that have a meaning here.
+const Wildcards = "*?"
+
 // Has reports whether s holds a wildcard.
 func Has(s string) bool { return strings.ContainsAny(s, Wildcards) }

@@ -5,13 +5,11 @@ import (
 	"unicode/utf8"
 )
 
-// A quoted mark is one of the code points that Unicode keeps for a program's own use.
-// A backslash would not do, since the policy language has none and policies write it as text.
-const (
-	// Wildcards and Operators are the marks that can be quoted.
-	Wildcards, Operators = "*?", "|&!<>=-($"
+// Marks are the characters that can be quoted. Each then becomes one of the code points that Unicode keeps
+// for a program's own use. A backslash would not do: the policy language has none, so policies write it as text.
+const Marks = `*?|&!<>=-()[]{}^$.+\`
 
-	marks       = Wildcards + Operators
+const (
 	firstQuoted = '\uFDD0'
 	firstByte   = 0xEF
 )
@@ -19,26 +17,35 @@ const (
 // Quote makes the marks for which quoted is true stand for themselves.
 func Quote(s string, quoted func(mark rune) bool) string {
 	return strings.Map(func(r rune) rune {
-		if i := strings.IndexRune(marks, r); i >= 0 && quoted(r) {
+		if i := strings.IndexRune(Marks, r); i >= 0 && quoted(r) {
 			return firstQuoted + rune(i)
-		} else if markOf(r) != r {
-			return '\uFFFD'
 		}
 		return r
 	}, s)
 }
 
 // Unquote undoes [Quote].
-func Unquote(s string) string { return strings.Map(markOf, s) }
+func Unquote(s string) string { return strings.Map(MarkOf, s) }
+
+// MarkOf returns the mark that r is the quoted form of, or else r.
+func MarkOf(r rune) rune {
+	if r >= firstQuoted && r < firstQuoted+rune(len(Marks)) {
+		return rune(Marks[r-firstQuoted])
+	}
+	return r
+}
+
+// Disarm replaces what would pass for a quoted mark in text that has not been quoted yet.
+func Disarm(s string) string {
+	return strings.Map(func(r rune) rune {
+		if MarkOf(r) != r {
+			return utf8.RuneError
+		}
+		return r
+	}, s)
+}
 
 func startsQuoted(pattern string, mark byte) bool {
 	r, _ := utf8.DecodeRuneInString(pattern)
-	return markOf(r) != r && markOf(r) == rune(mark)
-}
-
-func markOf(r rune) rune {
-	if r >= firstQuoted && r < firstQuoted+rune(len(marks)) {
-		return rune(marks[r-firstQuoted])
-	}
-	return r
+	return MarkOf(r) != r && MarkOf(r) == rune(mark)
 }

@@ -26,7 +26,7 @@ func CompileSelector(written *metav1.LabelSelector) (_ *Selector, err error) {
 	}
 	s := &Selector{Exact: written.DeepCopy(), wild: map[string]string{}}
 	for key, value := range written.MatchLabels {
-		if glob.Has(key) || glob.Has(value) {
+		if glob.Has(glob.Unquote(key + value)) {
 			s.wild[key] = value
 			delete(s.Exact.MatchLabels, key)
 		}

@@ -67,7 +67,11 @@ func (m *listMerge) names(item *overlay) bool {
 // upsert merges a patch item into the item with its key, or adds it.
 func (m *listMerge) upsert(item *overlay) {
 	m.work.Spend(meter.Item * len(m.items))
-	i := slices.IndexFunc(m.items, func(existing any) bool { return m.same(item, existing) })
+	name := tree.Get(item.value, m.key)
+	if text, isText := name.(string); isText {
+		name = glob.Unquote(text)
+	}
+	i := slices.IndexFunc(m.items, func(existing any) bool { return m.same(item, name, existing) })
 	added := i < 0
 	if added {
 		i, m.items = len(m.items), append(m.items, nil)
@@ -80,11 +84,11 @@ func (m *listMerge) upsert(item *overlay) {
 }
 
 // same also compares the second key that ports and spread constraints have.
-func (m *listMerge) same(item *overlay, existing any) bool {
+func (m *listMerge) same(item *overlay, name, existing any) bool {
 	if !item.isObject {
 		return m.schema.merges() && tree.Equal(item.value, existing)
 	}
-	if name := tree.Get(item.value, m.key); m.key == "" || name == nil || !tree.Equal(name, tree.Get(existing, m.key)) {
+	if m.key == "" || name == nil || !tree.Equal(name, tree.Get(existing, m.key)) {
 		return false
 	}
 	for _, second := range []string{"protocol", "whenUnsatisfiable"} {

@@ -69,7 +69,11 @@ func compileString(source string) scalar {
 	}
 }
 
-var interval = regexp.MustCompile(`^([-+]?\d+(?:\.\d+)?[A-Za-z]*)(!?)-([-+]?\d+(?:\.\d+)?[A-Za-z]*)$`)
+var (
+	// bound may have a quoted minus for its sign, but a quoted one makes no range.
+	bound    = `([-+` + glob.Quote("-", func(rune) bool { return true }) + `]?\d+(?:\.\d+)?[A-Za-z]*)`
+	interval = regexp.MustCompile(`^` + bound + `(!?)-` + bound + `$`)
+)
 
 // Range returns the test for a closed range such as 1-10 or 1Gi-2Gi, or for its
 // outside, written 1!-10. It returns nil if s is neither.
@@ -115,20 +119,20 @@ func compileTerm(term string) scalar {
 	}
 	operand := strings.TrimSpace(term[len(op.mark):])
 	ordered := op.mark != "" && op.mark != "!"
-	bound := measure.Parse(glob.Unquote(operand))
+	measured := measure.Parse(glob.Unquote(operand))
 	return func(work *meter.Meter, value any) bool {
 		work.Spend(meter.Item)
 		switch value.(type) {
 		case map[string]any, []any:
 			return false
 		}
-		if bound.Valid() {
+		if measured.Valid() {
 			work.Spend(4 * meter.Item)
 			written := "0"
 			if value != nil {
 				written = tree.Text(value)
 			}
-			if order, comparable := measure.Parse(written).Compare(bound, ordered); comparable {
+			if order, comparable := measure.Parse(written).Compare(measured, ordered); comparable {
 				return op.holds(order)
 			}
 		}

@@ -24,6 +24,8 @@ type Expression struct {
 	nested   *Text
 	// reads is the origin of its own variables. yields adds those of the inner ones, and the marks in its literals.
 	reads, yields Origin
+	// trusted names those of its own variables that come from elsewhere than the request.
+	trusted []string
 }
 
 // ParseExpression parses JMESPath that is written without braces around it.
@@ -95,7 +97,11 @@ func (e *Expression) eval(env Env, depth int, budget *int) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return e.named(compiled.Eval(env))
+	value, err := e.named(compiled.Eval(env))
+	if err != nil || env.Marks() == "" || !e.yields.Sent() && !e.sentAlone(value, compiled, env) {
+		return value, err
+	}
+	return e.quote(value, env.Marks(), false)
 }
 
 // Search evaluates e over data. Inner variables still come from the scope.
@@ -118,7 +124,10 @@ func (e *Expression) resolve(env Env, depth int, budget *int) (*expr.Expr, error
 	if e.compiled != nil {
 		return e.compiled, nil
 	}
-	source, err := e.nested.render(env, escapeInExpression, nil, depth, budget)
+	if env.Marks() != "" {
+		env = env.Quoting("")
+	}
+	source, err := e.nested.render(env, escapeInExpression, depth, budget)
 	if err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/attestgate/attestgate/policy/internal/expr"
+	"github.com/attestgate/attestgate/policy/internal/glob"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
@@ -20,28 +21,34 @@ const (
 	firstMark
 )
 
-const (
-	regexpMarks = `*?|()[]{}^$.+\`
-	allMarks    = regexpMarks + "&!<>=-"
-)
-
 func marksIn(written string) (origin Origin) {
 	for _, r := range written {
-		if i := strings.IndexRune(allMarks, r); i >= 0 {
+		if i := strings.IndexRune(glob.Marks, r); i >= 0 {
 			origin |= firstMark << i
 		}
 	}
 	return origin
 }
 
-// Marks returns o without its places.
-func (o Origin) Marks() Origin { return o &^ (firstMark - 1) }
-
 // Sent reports whether the request is the only place.
-func (o Origin) Sent() bool { return o&^o.Marks() == FromRequest }
+func (o Origin) Sent() bool { return o&(firstMark-1) == FromRequest }
 
 // Wild reports whether the policy writes a wildcard.
 func (o Origin) Wild() bool { return o.has('*') || o.has('?') }
+
+// Mixes returns the marks to quote inside a variable, if it joins text from the request with marks that have to stay.
+// Minus and dot are left out: they are in most names, which expressions split and look up.
+func (o Origin) Mixes(marks string) string {
+	if o&FromRequest == 0 || o == FromRequest {
+		return ""
+	}
+	if marks = nameMarks.Replace(marks); o.Sent() && o&marksIn(marks) == 0 {
+		return ""
+	}
+	return marks
+}
+
+var nameMarks = strings.NewReplacer("-", "", ".", "")
 
 func (o Origin) has(mark rune) bool { return o&marksIn(string(mark)) != 0 }
 
@@ -68,6 +75,18 @@ func (o Origins) Of(written any) (origin Origin) {
 	return origin
 }
 
+// OfFilter returns what an expression adds to the data that it filters. Only its inner variables are the scope's.
+func (o Origins) OfFilter(source string) (origin Origin) {
+	if e, err := ParseExpression(source); err == nil {
+		e.Visit(func(each *Expression) {
+			if origin |= marksIn(each.outline().Yields()); each != e {
+				origin |= o.Trace(each)
+			}
+		})
+	}
+	return origin
+}
+
 // Trace returns the origin of what e yields. It also tells e, which must not be in use yet.
 func (o Origins) Trace(e *Expression) Origin {
 	return trace(e, func(name string) Origin {
@@ -79,12 +98,20 @@ func (o Origins) Trace(e *Expression) Origin {
 }
 
 func trace(e *Expression, originOf func(name string) Origin) Origin {
+	e.trusted = nil
 	e.Visit(func(each *Expression) {
 		outline := each.outline()
 		for _, path := range outline.Paths() {
-			if path[0] != blank {
-				each.reads |= originOf(path[0])
+			if path[0] == blank {
+				continue
 			}
+			origin := originOf(path[0])
+			if each.reads |= origin; each == e && origin&(FromCluster|FromAuthor) != 0 {
+				e.trusted = append(e.trusted, path[0])
+			}
+		}
+		if each != e && each.reads&(FromCluster|FromAuthor) != 0 {
+			e.trusted = nil // their text becomes part of e, and cannot be left out
 		}
 		e.yields |= each.reads | marksIn(outline.Yields())
 	})

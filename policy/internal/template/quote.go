@@ -1,88 +1,87 @@
 package template
 
 import (
-	"fmt"
+	"slices"
 	"strings"
 
+	"github.com/attestgate/attestgate/policy/internal/expr"
 	"github.com/attestgate/attestgate/policy/internal/glob"
+	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
-// Quote keeps text from the request from being read as syntax. It leaves the marks that the policy wrote into that text.
-type Quote func(text string, origin Origin) string
+// Syntax returns the marks that have a meaning at a place in a tree. In text from the request they are quoted there.
+type Syntax func(path []string, isKey bool) (marks string)
 
-// Syntax returns the Quote for a place in a tree, or nil where text has no meaning.
-type Syntax func(path []string, isKey bool) Quote
+// Wildcards is the Syntax in which only * and ? have a meaning, at any place.
+func Wildcards([]string, bool) string { return glob.Wildcards }
 
-// Everywhere is the Syntax that has q at every place.
-func (q Quote) Everywhere([]string, bool) Quote { return q }
-
-// QuoteMarks returns the Quote for some of the marks of package glob.
-func QuoteMarks(marks string) Quote {
-	return func(text string, origin Origin) string {
-		return glob.Quote(text, func(mark rune) bool { return strings.ContainsRune(marks, mark) && !origin.has(mark) })
+// quoting returns the scope in which t is evaluated where marks have a meaning.
+func (t *Text) quoting(env Env, marks string) Env {
+	if _, static := t.Static(); static || marks == "" {
+		return env
 	}
+	return env.Quoting(marks)
 }
 
-// QuoteWildcards is for text in which only * and ? have a meaning.
-var QuoteWildcards = QuoteMarks(glob.Wildcards)
+// sentAlone reports whether e yields value also without its trusted variables, as request.name || config.name may.
+func (e *Expression) sentAlone(value any, compiled *expr.Expr, env Env) bool {
+	if e.reads&FromRequest == 0 || e.trusted == nil {
+		return false
+	}
+	alone, err := compiled.Eval(without{env, e.trusted})
+	return err == nil && tree.Equal(alone, value)
+}
 
-// QuoteRegexp writes a mark in hexadecimal, which no backslash before it can undo.
-func QuoteRegexp(text string, origin Origin) string {
-	var b strings.Builder
-	for _, r := range text {
-		if strings.ContainsRune(regexpMarks, r) && !origin.has(r) {
-			fmt.Fprintf(&b, `\x%x`, r)
-		} else {
-			b.WriteRune(r)
+// without is a scope in which some variables are null.
+type without struct {
+	Env
+	names []string
+}
+
+func (w without) Lookup(name string) (any, bool, error) {
+	if slices.Contains(w.names, name) {
+		return nil, true, nil
+	}
+	return w.Env.Lookup(name)
+}
+
+// quote is for a value of e that the request supplied. It leaves the marks that the policy wrote into it.
+func (e *Expression) quote(value any, marks string, keysOnly bool) (any, error) {
+	if !tree.Fits(value, maxBytes) {
+		return nil, errTooLarge
+	}
+	quotedBefore := !keysOnly && (e.reads&^(FromCluster|FromAuthor)).Mixes(marks) != ""
+	text := func(s string) string {
+		if !quotedBefore {
+			s = glob.Disarm(s)
 		}
+		return glob.Quote(s, func(mark rune) bool { return strings.ContainsRune(marks, mark) && !e.yields.has(mark) })
 	}
-	return b.String()
+	if keysOnly {
+		return mapKeys(value, text), nil
+	}
+	return tree.MapStrings(value, func(_ []string, s string) string { return text(s) }), nil
 }
 
-func (s Syntax) at(path []string, isKey bool) Quote {
-	if s == nil {
-		return nil
-	}
-	return s(path, isKey)
-}
-
-// text quotes what a variable yields, if only the request can have supplied it.
-func (q Quote) text(s string, origin Origin) string {
-	if q == nil || !origin.Sent() {
-		return s
-	}
-	return q(s, origin)
-}
-
-// quoted quotes s, which e yielded. A variable that joins the policy's text with the request's
-// is put together again, as only then can the marks of the two be told apart.
-func (e *Expression) quoted(s string, env Env, quote Quote, depth int, budget *int) (string, error) {
-	if quote == nil || s == "" || e.yields&FromRequest == 0 {
-		return s, nil
-	}
-	if text, scope := env.Definition(e.source); text != nil && depth < maxDepth {
-		return text.render(scope, nil, quote, depth+1, budget)
-	}
-	return quote.text(s, e.yields), nil
-}
-
-// tree quotes the keys and the strings of a value that stands at path.
-func (s Syntax) tree(node any, path []string, origin Origin) any {
+func mapKeys(node any, f func(string) string) any {
 	switch node := node.(type) {
-	case string:
-		return s(path, false).text(node, origin)
 	case []any:
 		items := make([]any, len(node))
 		for i, item := range node {
-			items[i] = s.tree(item, path, origin)
+			items[i] = mapKeys(item, f)
 		}
 		return items
 	case map[string]any:
 		fields := make(map[string]any, len(node))
 		for key, value := range node {
-			fields[s(path, true).text(key, origin)] = s.tree(value, path, origin)
+			fields[f(key)] = mapKeys(value, f)
 		}
 		return fields
 	}
 	return node
+}
+
+// Unquote returns a value without the quoting that a Syntax gave it.
+func Unquote(value any) any {
+	return tree.MapStrings(value, func(_ []string, s string) string { return glob.Unquote(s) })
 }

@@ -19,7 +19,9 @@ type scope map[string]any
 func (s scope) Lookup(name string) (any, bool, error) { v, found := s[name]; return v, found, nil }
 func (scope) Meter() *meter.Meter                     { return &meter.Meter{Context: context.Background()} }
 func (scope) Now() time.Time                          { return time.Time{} }
-func (scope) Definition(string) (*Text, Env)          { return nil, nil }
+func (scope) Origin(string) Origin                    { return 0 }
+func (s scope) Quoting(string) Env                    { return s }
+func (scope) Marks() string                           { return "" }
 func (scope) Authored(name string) bool               { return name != "request" }
 
 var (

@@ -28,8 +28,11 @@ type Env interface {
 	// Authored reports whether a variable holds text that a policy's author
 	// controls. Only such text is searched for further variables.
 	Authored(name string) bool
-	// Definition returns the text that a variable is put together from, and the scope of that text. For any other variable it returns nil.
-	Definition(name string) (*Text, Env)
+	// Origin returns where a variable's text can come from.
+	Origin(name string) Origin
+	// Quoting returns the scope in which some marks are quoted in text from the request, and Marks those of this one.
+	Quoting(marks string) Env
+	Marks() string
 }
 
 // Text is a parsed string.
@@ -136,13 +139,13 @@ func (t *Text) Render(env Env, escape Escape) (string, error) {
 		return s, nil
 	}
 	budget := maxBytes
-	return t.render(env, escape, nil, 0, &budget)
+	return t.render(env, escape, 0, &budget)
 }
 
-func (t *Text) render(env Env, escape Escape, quote Quote, depth int, budget *int) (string, error) {
+func (t *Text) render(env Env, escape Escape, depth int, budget *int) (string, error) {
 	var b strings.Builder
 	for _, p := range t.parts {
-		s, err := p.render(env, quote, depth, budget)
+		s, err := p.render(env, depth, budget)
 		if err == nil && escape != nil && p.variable != nil {
 			s, err = escape(b.String(), s, p.variable.reads)
 		}
@@ -154,7 +157,7 @@ func (t *Text) render(env Env, escape Escape, quote Quote, depth int, budget *in
 	return b.String(), nil
 }
 
-func (p part) render(env Env, quote Quote, depth int, budget *int) (string, error) {
+func (p part) render(env Env, depth int, budget *int) (string, error) {
 	if p.variable == nil {
 		return p.literal, nil
 	}
@@ -168,21 +171,14 @@ func (p part) render(env Env, quote Quote, depth int, budget *int) (string, erro
 	s := tree.Text(value)
 	*budget -= len(s)
 	if _, isString := value.(string); !isString || p.shallow || !strings.Contains(s, "{{") || !p.variable.Authored(env) {
-		return p.variable.quoted(s, env, quote, depth, budget)
+		return s, nil
 	}
 	inner, err := parse(s, depth+1)
 	if err != nil {
 		return "", err
 	}
-	inner.Visit(func(e *Expression) {
-		trace(e, func(name string) Origin {
-			if env.Authored(name) {
-				return FromAuthor
-			}
-			return FromRequest
-		})
-	})
-	return inner.render(env, nil, quote, depth+1, budget)
+	inner.Visit(func(e *Expression) { trace(e, env.Origin) })
+	return inner.render(env, nil, depth+1, budget)
 }
 
 // Visit calls f for each expression of the text, inner ones included.
@@ -203,7 +199,7 @@ func (t *Text) Lenient(env Env) string {
 	var b strings.Builder
 	budget := maxBytes
 	for _, p := range t.parts {
-		s, err := p.render(env, nil, 0, &budget)
+		s, err := p.render(env, 0, &budget)
 		if err != nil {
 			s = "{{ " + p.variable.source + " }}"
 		}

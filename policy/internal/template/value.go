@@ -14,41 +14,47 @@ import (
 type Value struct {
 	constant any
 	text     *Text
-	// at is the way to a text, and inPlace says that it reads {{ @ }}.
-	at      []string
-	inPlace bool
-	syntax  Syntax
-	items   []*Value
-	fields  []field
+	// at is the way to a text that reads {{ @ }}.
+	at []string
+	// marks and keyMarks have a meaning in a string and in a key at this place.
+	marks, keyMarks string
+	items           []*Value
+	fields          []field
 }
 
 type field struct {
 	key   *Text
-	quote Quote
 	value *Value
 }
 
 // Compile finds the variables in a tree. Its syntax is nil if the tree is mere data.
 func Compile(node any, syntax Syntax) (*Value, error) { return compile(node, syntax, nil) }
 
-func leaf(text *Text, syntax Syntax, path []string) *Value {
+func (v *Value) leaf(text *Text, path []string) *Value {
 	if s, static := text.Static(); static {
 		return &Value{constant: s}
 	}
-	v := &Value{text: text, at: slices.Clone(path), syntax: syntax}
-	text.Visit(func(e *Expression) { v.inPlace = v.inPlace || e.source == "@" })
+	v.text = text
+	text.Visit(func(e *Expression) {
+		if e.source == "@" {
+			v.at = slices.Clone(path)
+		}
+	})
 	return v
 }
 
 func compile(node any, syntax Syntax, path []string) (*Value, error) {
 	v, static := &Value{}, true
+	if syntax != nil {
+		v.marks, v.keyMarks = syntax(path, false), syntax(path, true)
+	}
 	switch node := node.(type) {
 	case string:
 		text, err := Parse(node)
 		if err != nil {
 			return nil, err
 		}
-		return leaf(text, syntax, path), nil
+		return v.leaf(text, path), nil
 	case []any:
 		v.items = make([]*Value, len(node))
 		for i, item := range node {
@@ -70,7 +76,7 @@ func compile(node any, syntax Syntax, path []string) (*Value, error) {
 				return nil, err
 			}
 			_, staticKey := key.Static()
-			v.fields, static = append(v.fields, field{key, syntax.at(path, true), value}), static && staticKey && value.Static()
+			v.fields, static = append(v.fields, field{key, value}), static && staticKey && value.Static()
 		}
 	default:
 		return &Value{constant: node}, nil
@@ -99,33 +105,14 @@ func (v *Value) Eval(env Env) (any, error) {
 }
 
 func (v *Value) evalText(env Env) (any, error) {
-	if v.inPlace {
+	if env = v.text.quoting(env, v.marks); v.at != nil {
 		env = inPlace{env, v.at}
 	}
-	only, quote := v.text.only(), v.syntax.at(v.at, false)
-	if only == nil {
-		return v.text.render(env, nil, quote, 0, new(maxBytes))
-	}
-	value, err := only.Eval(env)
-	switch s, isString := value.(string); {
-	case err != nil || v.syntax == nil:
+	value, err := v.text.Eval(env)
+	if _, isString := value.(string); isString || err != nil || v.marks != "" || v.keyMarks == "" || !v.text.only().yields.Sent() {
 		return value, err
-	case isString && quote != nil:
-		return only.quoted(s, env, quote, 0, new(maxBytes))
-	case isString || !only.yields.Sent():
-		return value, nil
-	case !tree.Fits(value, maxBytes):
-		return nil, errTooLarge
 	}
-	return v.syntax.tree(value, v.at, only.yields), nil
-}
-
-// Joined returns the text that the tree is, if that is put together from several parts.
-func (v *Value) Joined() *Text {
-	if v.text == nil || v.inPlace || v.text.only() != nil {
-		return nil
-	}
-	return v.text
+	return v.text.only().quote(value, v.keyMarks, true)
 }
 
 // eval takes each variable's size from left as it goes, so that a tree that is too large is never built.
@@ -148,7 +135,7 @@ func (v *Value) eval(env Env, left *int) (result any, err error) {
 	case v.fields != nil:
 		fields := make(map[string]any, len(v.fields))
 		for _, f := range v.fields {
-			key, err := f.name(env)
+			key, err := f.key.Render(f.key.quoting(env, v.keyMarks), nil)
 			if err != nil {
 				return nil, err
 			}
@@ -162,13 +149,6 @@ func (v *Value) eval(env Env, left *int) (result any, err error) {
 		return fields, nil
 	}
 	return v.constant, nil
-}
-
-func (f field) name(env Env) (string, error) {
-	if s, static := f.key.Static(); static {
-		return s, nil
-	}
-	return f.key.render(env, nil, f.quote, 0, new(maxBytes))
 }
 
 // Visit calls f for each expression in the tree.
@@ -190,6 +170,8 @@ type inPlace struct {
 	Env
 	path []string
 }
+
+func (p inPlace) Quoting(marks string) Env { return inPlace{p.Env.Quoting(marks), p.path} }
 
 func (p inPlace) Lookup(name string) (any, bool, error) {
 	value, found, err := p.Env.Lookup(name)

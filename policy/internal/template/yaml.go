@@ -83,7 +83,7 @@ func (y *YAML) Eval(env Env) (any, error) {
 	values, budget := make([]string, len(y.variables)), maxBytes
 	for i, variable := range y.variables {
 		var err error
-		if values[i], err = variable.render(env, nil, 0, &budget); err != nil {
+		if values[i], err = variable.render(env, 0, &budget); err != nil {
 			return nil, err
 		}
 	}
