@@ -111,7 +111,7 @@ func (c *compiler) variableEntry(w *api.Variable, path *field.Path) (_ loader, a
 	fallback := c.fallback(w.Default, path)
 	return func(s *scope) (any, error) {
 		value, err := load(s)
-		if fallback != nil && value == nil && !errors.As(err, &outage{}) {
+		if fallback != nil && value == nil && !errors.As(err, &outage{}) && !errors.Is(err, template.ErrTooLarge) {
 			return fallback.Eval(s)
 		}
 		if value == nil && err == nil {

@@ -65,7 +65,7 @@ func (s *scope) lookUp(query objectQuery) ([]Object, error) {
 		if glob.Has(namespace) {
 			namespace = ""
 		}
-		objects, err = s.cluster().List(s.ctx, query.APIVersion, query.Kind, namespace, selector.Server())
+		objects, err = s.cluster().List(s.ctx, query.APIVersion, query.Kind, glob.Unquote(namespace), selector.Server())
 	} else {
 		objects = make([]Object, 1)
 		objects[0], err = s.read(s.rule.Policy, query.APIVersion, query.Kind, glob.Unquote(namespace), glob.Unquote(query.Name))

@@ -27,10 +27,12 @@ type loop struct {
 
 // element binds element and elementIndex, which also answer to their loop's depth, as in element0.
 type element struct {
-	value any
+	items []any
 	index int
 	loop  *loop
 }
+
+func (e *element) value() any { return e.items[e.index] }
 
 func (e *element) answersTo(name string) (isIndex, found bool) {
 	rest, isElement := strings.CutPrefix(name, "element")
@@ -82,7 +84,7 @@ func (l *loop) elements(s *scope) iter.Seq2[*scope, error] {
 			if items[i] == nil {
 				continue
 			}
-			inner := s.withElement(&element{items[i], i, l}).define(l.context)
+			inner := s.withElement(&element{items, i, l}).define(l.context)
 			result, err := inner.meets(l.preconditions)
 			if s.rule.Type == ValidateRule && expr.IsNotFound(err) {
 				continue // policies count on an element that lacks the field being passed over

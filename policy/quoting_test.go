@@ -24,12 +24,13 @@ func sending(t testing.TB, value, judged any) *policy.Request {
 
 func TestASendersTextIsNoPattern(t *testing.T) {
 	cluster := &fakeCluster{reply: "b*"}
-	cluster.put(parseObject(t, "{kind: ConfigMap, metadata: {name: cm, namespace: shop}, data: {either: 'a | b*', inner: '"+sent+"/*', global: '{{ g }}'}}"))
+	cluster.put(parseObject(t, "{kind: ConfigMap, metadata: {name: cm, namespace: shop}, data: {either: 'a | b*', inner: '"+sent+"/*', global: '{{ g }}', key: sent}}"))
 	const context = `context: [{name: cm, configMap: {name: cm, namespace: shop}}, {name: same, variable: {jmesPath: request.object.spec.sent}},
 		{name: below, variable: {value: '` + sent + `/*'}}, {name: either, variable: {value: '` + sent + ` | b'}},
 		{name: alias, variable: {value: '{{ below }}', default: none}}, {name: fields, variable: {value: {team: '` + sent + `', base: 'a*|b*'}}},
 		{name: dotted.base, variable: {value: 'a*|b*'}}, {name: dotted.team, variable: {value: '` + sent + `'}}, {name: g, globalReference: {name: g}},
 		{name: renamed, variable: {value: {old: new}, jmesPath: "\"` + sent + `\" || '` + sent + `'"}},
+		{name: dashed, variable: {jmesPath: request.object.spec.sent, default: team-a}},
 		{name: both, variable: {value: '` + sent + `{{ cm.data.either }}'}}], `
 	for _, c := range []struct {
 		pattern      string
@@ -69,6 +70,8 @@ func TestASendersTextIsNoPattern(t *testing.T) {
 		{"corp/{{ dotted.team }}/*", "a|*", "evil/app", "fail"},
 		{"corp/{{ renamed }}/*", "a|*", "evil/app", "fail"},
 		{"{{ both }}", "c|", "c", "fail"},
+		{"{{ dashed }}", "1-9", 5.0, "fail"},
+		{`{{ request.object.spec."{{ cm.data.key }}" }}`, "*", "c", "fail"},
 		{"{{ request.object.spec.sent || cm.data.either }}", "*", "c", "fail"},
 		{"{{ request.object.spec.sent || cm.data.either }}", "\uFDD0", "*", "fail"},
 		{"{{ cm.data.nope || request.object.spec.sent }}", "*", "c", "fail"},
@@ -100,6 +103,9 @@ func TestASendersTextIsNoPattern(t *testing.T) {
 			}
 		})
 	}
+	padded := sending(t, strings.Repeat("*", 3<<20), "other/app")
+	decide(&policy.Engine{}, ruleSet(t, context+"validate: {pattern: {spec: {judged: '{{ alias }}'}}}"), padded).expectRefused(t)
+	decide(&policy.Engine{}, ruleSet(t, context+"validate: {pattern: {spec: {judged: '{{ below }}'}}}"), padded).expectRefused(t, "larger than")
 	keyed := ruleSet(t, "validate: {pattern: {spec: {judged: {'"+sent+"': b}}}}")
 	decide(&policy.Engine{}, keyed, sending(t, "=(a)", policy.Object{})).expectRefused(t, "at path /spec/judged/=(a)/")
 }
@@ -127,6 +133,44 @@ func TestAQuotedWildcardEqualsItself(t *testing.T) {
 	for operator, keys := range map[string][]any{"NotIn": same, "NotEquals": same, "AnyNotIn": slices.Repeat(same, 1000)} {
 		set := ruleSet(t, denyIf("{{ request.object.spec.judged }}", operator, "['"+sent+"', 'x*']"))
 		decide(&policy.Engine{}, set, sending(t, same[0], keys)).expectAdmitted(t)
+	}
+}
+
+func TestAQuotedKeyEqualsItself(t *testing.T) {
+	const context = "context: [{name: host, variable: {jmesPath: request.object.spec.sent, default: '*'}}], "
+	for operator, value := range map[string]string{"NotEquals": "'{{ request.object.spec.judged }}'", "NotIn": "['{{ request.object.spec.judged }}']"} {
+		set := ruleSet(t, context+denyIf("{{ host }}", operator, value))
+		decide(&policy.Engine{}, set, sending(t, "*.a.test", "*.a.test")).expectAdmitted(t)
+		decide(&policy.Engine{}, set, sending(t, "*.a.test", "b.a.test")).expectRefused(t)
+	}
+}
+
+func TestThePolicyMayJoinAJSONList(t *testing.T) {
+	set := ruleSet(t, denyIf("{{ request.object.spec.judged }}", "AnyNotIn", fmt.Sprintf("%q", `["{{ join('","', request.object.spec.sent) }}"]`)))
+	decide(&policy.Engine{}, set, sending(t, []any{"a", "b"}, "b")).expectAdmitted(t)
+	decide(&policy.Engine{}, set, sending(t, []any{"a", "b"}, "c")).expectRefused(t)
+}
+
+// An item's name is quoted and then unquoted, and its other fields never are.
+func TestQuotingChangesNoValue(t *testing.T) {
+	cluster := &fakeCluster{}
+	cluster.put(parseObject(t, "{kind: ConfigMap, metadata: {name: cm, namespace: shop}, data: {a: 'x*'}}"))
+	for _, variable := range []string{
+		"jmesPath: request.object.spec.sent, default: '*'",
+		"value: '{{ cm.data.a }}" + sent + "{{ random(''[a-z]{9}'') }}'",
+		"value: '" + sent + `', jmesPath: "split(@, '*')[1]", default: '?'`,
+		"value: 'x*" + sent + "', jmesPath: base64_encode(@)",
+	} {
+		for _, expression := range []string{"v", "base64_encode(v)", "replace_all(v, '*', 'any')", "to_string(contains(v, '?'))", "to_upper(v)", "element"} {
+			set := ruleSet(t, fmt.Sprintf(`context: [{name: cm, configMap: {name: cm, namespace: shop}}, {name: v, variable: {%s}}], mutate: {foreach: [
+				{list: "[v][?contains(@, '*') || @]", patchStrategicMerge: {spec: {copy: [{name: "{{ %[2]s }}", plain: "{{ %[2]s }}"}]}}}]}`, variable, expression))
+			for _, value := range []string{"a", "*.a*b", "a?*b|"} {
+				item := tree.Walk(decide(&policy.Engine{Cluster: cluster}, set, sending(t, value, "")).object, []string{"spec", "copy", "0"})
+				if name := tree.String(item, "name"); name == "" || name != tree.String(item, "plain") {
+					t.Errorf("%s, %s, %s: got %s", variable, expression, value, asJSON(item))
+				}
+			}
+		}
 	}
 }
 
@@ -206,7 +250,7 @@ func TestG9_ASendersTextWidensNoIdentity(t *testing.T) {
 			return decide(r.engine, set, policy.NewRequest(edited(podOf(t, image), "spec.sent", name)))
 		}
 		create(own, "shop.ci+1").expectAdmitted(t)
-		for _, name := range []string{"*", "s??p.ci+1", ".*", `\w+.*`} {
+		for _, name := range []string{"*", "s??p.ci+1", "s..p.ci+1", ".*", `\w+.*`} {
 			create(own, name).expectRefused(t, "wrong signer")
 		}
 		for _, name := range []string{"evil|", `evil\|`, "evil)|(", `evil\E|\Q`} {

@@ -39,7 +39,7 @@ func (c *compiler) mutateExisting(rule *Rule, path *field.Path) body {
 		query := objectQuery{t.ResourceSpec, t.Selector}
 		query.Name, query.Namespace = cmp.Or(t.Name, "*"), cmp.Or(t.Namespace, c.policy.Namespace, "*")
 		targets[i] = target{
-			lateTree(c, c.tree(query, at), template.Wildcards, at, into[objectQuery]),
+			lateTree(c, c.tree(query, at), querySyntax, at, into[objectQuery]),
 			c.context(t.Context, at.Child("context")),
 			c.conditions(t.Preconditions, at.Child("preconditions")),
 		}

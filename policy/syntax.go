@@ -7,6 +7,7 @@ import (
 
 	"github.com/attestgate/attestgate/policy/internal/glob"
 	"github.com/attestgate/attestgate/policy/internal/pattern"
+	"github.com/attestgate/attestgate/policy/internal/template"
 )
 
 // Each kind of tree has marks with a meaning. In text from the request they are quoted, and stand for themselves.
@@ -17,7 +18,7 @@ const (
 	regexpMarks   = glob.Wildcards + `|()[]{}^$.+\`
 )
 
-func patternSyntax([]string, bool) string { return patternMarks }
+var patternSyntax = template.Everywhere(patternMarks)
 
 // patchSyntax has patterns under a condition, and wildcards in the name of a list item. Any other value is written as it is.
 func patchSyntax(path []string, isKey bool) string {
@@ -47,9 +48,16 @@ func trustSyntax(path []string, isKey bool) string {
 	return glob.Wildcards
 }
 
-func generateSyntax(path []string, _ bool) string {
+func querySyntax(path []string, _ bool) string {
+	if slices.Contains(path, "matchExpressions") {
+		return ""
+	}
+	return glob.Wildcards
+}
+
+func generateSyntax(path []string, isKey bool) string {
 	if len(path) > 0 && path[0] == "cloneList" {
-		return glob.Wildcards
+		return querySyntax(path, isKey)
 	}
 	return ""
 }

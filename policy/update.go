@@ -66,7 +66,7 @@ func (s *scope) noteDenials(check string, places ...pattern.Place) {
 	within := pattern.Named(check)
 	for link := s; link != nil; link = link.parent {
 		if link.element != nil {
-			within = within.Under(pattern.OfItem(link.element.value))
+			within = within.Under(pattern.OfItem(link.element.value()))
 		}
 	}
 	for _, place := range places {

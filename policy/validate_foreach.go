@@ -57,11 +57,11 @@ func (s *scope) narrow(elementScope *bool) error {
 	for link.element == nil {
 		link = link.parent
 	}
-	if _, isObject := link.element.value.(Object); ptr.Deref(elementScope, isObject) {
+	if _, isObject := link.element.value().(Object); ptr.Deref(elementScope, isObject) {
 		if !isObject {
 			return errors.New("elementScope is true, but the element is not an object")
 		}
-		s.subject = link.element.value // the link is this element's own
+		s.subject = link.element.value() // the link is this element's own
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/attestgate/attestgate/policy/internal/glob"
 	"github.com/attestgate/attestgate/policy/internal/template"
 )
 
@@ -87,32 +88,38 @@ func (c *condition) compile(node any, use Use) error {
 	if c.operator == nil {
 		return fmt.Errorf("operator: unknown operator %q: use one of %s", name, strings.Join(slices.Sorted(maps.Keys(operators)), ", "))
 	}
-	value := fields["value"]
-	if strings.HasSuffix(name, "In") {
-		value = writtenList(value)
-	}
-	// A sender's wildcard counts only against the sender. Otherwise the verb "*" would be
-	// among the allowed [get, list], and dropping the capability "*" would pass for dropping ALL.
 	c.wildcards = wildcards{inKey: true, inValue: true}
-	var keySyntax, valueSyntax template.Syntax
+	var keyMarks, valueMarks string
 	if fittingAdmits := strings.Contains(name, "Not") != use.Admits; fittingAdmits {
-		key := use.Origins.Of(fields["key"])
-		if c.wildcards.inKey = key.Wild() || key&(template.FromRequest|template.FromCluster) == 0; c.wildcards.inKey {
-			keySyntax = template.Wildcards
-		}
-		origin := use.Origins.Of(value)
-		if c.wildcards.inValue = origin.Wild() || !origin.Sent(); c.wildcards.inValue {
-			c.wildcards.quoted = origin&template.FromRequest != 0
-			valueSyntax = template.Wildcards
-		}
+		keyMarks, valueMarks = c.wildcards.distrustSender(use.Origins, fields["key"], fields["value"], strings.HasSuffix(name, "In"))
 	}
 	message, _ := fields["message"].(string)
 	var errs [3]error
-	c.key, errs[0] = template.Compile(fields["key"], keySyntax)
-	c.value, errs[1] = template.Compile(value, valueSyntax)
+	c.key, errs[0] = template.Compile(fields["key"], template.Everywhere(keyMarks))
+	c.value, errs[1] = template.Compile(fields["value"], template.Everywhere(valueMarks))
 	c.message, errs[2] = template.Parse(message)
 	c.written = [3]any{fields["key"], name, fields["value"]}
 	return errors.Join(errs[:]...)
+}
+
+// distrustSender is for a condition in which fitting is what admits. Otherwise the verb "*" would be among the
+// allowed [get, list], and dropping the capability "*" would pass for dropping ALL. It returns the marks to quote.
+func (w *wildcards) distrustSender(origins template.Origins, key, value any, membership bool) (keyMarks, valueMarks string) {
+	ofKey, ofValue := origins.Of(key), origins.Of(value)
+	w.inKey = ofKey.Wild() || ofKey&(template.FromRequest|template.FromCluster) == 0
+	w.inValue = ofValue.Wild() || !ofValue.Sent()
+	if w.inKey && membership {
+		keyMarks = glob.Wildcards
+	}
+	// A string may be a JSON list, in which an escape makes a wildcard and a quotation mark another item.
+	if w.inValue {
+		valueMarks = glob.Wildcards + `\`
+	}
+	if text, _ := value.(string); membership && strings.HasPrefix(strings.TrimSpace(text), "[") {
+		valueMarks += `\"`
+	}
+	w.quotedKey, w.quotedValue = keyMarks != "" && ofKey&template.FromRequest != 0, valueMarks != "" && ofValue&template.FromRequest != 0
+	return keyMarks, valueMarks
 }
 
 // Eval stops as soon as the outcome is known.

@@ -7,6 +7,7 @@ import (
 	"github.com/attestgate/attestgate/policy/internal/glob"
 	"github.com/attestgate/attestgate/policy/internal/meter"
 	"github.com/attestgate/attestgate/policy/internal/pattern"
+	"github.com/attestgate/attestgate/policy/internal/template"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
@@ -21,6 +22,9 @@ func membership(holds func(in, out int) bool) operator {
 	return func(w wildcards, key, value any) bool {
 		if _, isObject := key.(map[string]any); isObject {
 			return false
+		}
+		if w.quotedKey && !glob.Has(tree.Text(key)) {
+			key, w.inKey = template.Unquote(key), false
 		}
 		keys, isList := key.([]any)
 		if !isList {
@@ -46,20 +50,10 @@ func membership(holds func(in, out int) bool) operator {
 func listsAsText(op operator) operator {
 	return func(w wildcards, key, value any) bool {
 		if _, isList := key.([]any); isList {
-			w.inKey, w.inValue, value = false, false, w.plain(value)
+			w.inKey, w.inValue = false, false
 		}
 		return op(w, key, value)
 	}
-}
-
-// writtenList parses a JSON list in a string before its variables are substituted, so that no value can add an item.
-func writtenList(value any) any {
-	if text, _ := value.(string); strings.Contains(text, "{{") {
-		if decoded, _ := tree.Decode([]byte(text)); tree.List(decoded) != nil {
-			return decoded
-		}
-	}
-	return value
 }
 
 // indexFrom is the number of comparisons from which a set is cheaper than a scan.
@@ -85,6 +79,9 @@ func container(w wildcards, value any, lookups int) func(key string) bool {
 		}
 	default:
 		items = []any{value}
+	}
+	if !w.inValue && w.quotedValue {
+		items = template.Unquote(items).([]any)
 	}
 	if lookups*len(items) < indexFrom {
 		return func(key string) bool {

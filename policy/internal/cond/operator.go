@@ -19,14 +19,14 @@ type operator func(w wildcards, key, value any) bool
 // wildcards says on which sides they count, where the operator knows them at all.
 type wildcards struct {
 	inKey, inValue bool
-	// quoted is set if the value may hold a sender's wildcards, quoted.
-	quoted bool
-	meter  *meter.Meter
+	// quotedKey and quotedValue are set if that side may hold a sender's marks, quoted.
+	quotedKey, quotedValue bool
+	meter                  *meter.Meter
 }
 
 // plain returns the value for a comparison that knows no wildcards.
 func (w wildcards) plain(value any) any {
-	if w.quoted {
+	if w.quotedValue {
 		return template.Unquote(value)
 	}
 	return value

@@ -7,7 +7,7 @@ import (
 
 // Marks are the characters that can be quoted. Each then becomes one of the code points that Unicode keeps
 // for a program's own use. A backslash would not do: the policy language has none, so policies write it as text.
-const Marks = `*?|&!<>=-()[]{}^$.+\`
+const Marks = `*?|&!<>=-()[]{}^$.+\"`
 
 const (
 	firstQuoted = '\uFDD0'

@@ -127,8 +127,8 @@ func (o *overlay) add(written string, value any) error {
 			return o.add(key, additions)
 		}
 	case anchor == pattern.Plain || anchor == pattern.AddIfAbsent:
-		if name, isText := value.(string); isText && key == "name" {
-			value = glob.Unquote(name) // an item is picked by its quoted name, which stays in the item's own value
+		if key == "name" { // an item is picked by its quoted name, which stays in the item's own value
+			value = tree.MapStrings(value, func(_ []string, s string) string { return glob.Unquote(s) })
 		}
 		compiled, err := compileOverlay(value)
 		o.fields = append(o.fields, overlayField{glob.Unquote(key), anchor == pattern.AddIfAbsent, compiled})

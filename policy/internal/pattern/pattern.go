@@ -100,7 +100,7 @@ func compileObject(node map[string]any, wildKeys bool) (Pattern, error) {
 			f.value, err = CompileField(key, value)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", written, err)
+			return nil, fmt.Errorf("%s: %w", glob.Unquote(written), err)
 		}
 		switch {
 		case anchor != Plain && anchor != Global:

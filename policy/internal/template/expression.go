@@ -97,11 +97,10 @@ func (e *Expression) eval(env Env, depth int, budget *int) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	value, err := e.named(compiled.Eval(env))
-	if err != nil || env.Marks() == "" || !e.yields.Sent() && !e.sentAlone(value, compiled, env) {
-		return value, err
+	if env.Marks() != "" {
+		return e.named(e.evalQuoted(compiled, env))
 	}
-	return e.quote(value, env.Marks(), false)
+	return e.named(compiled.Eval(env))
 }
 
 // Search evaluates e over data. Inner variables still come from the scope.
@@ -110,7 +109,7 @@ func (e *Expression) Search(data any, env Env) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return e.named(compiled.Search(data, env))
+	return e.named(compiled.Search(data, env.Quoting("")))
 }
 
 func (e *Expression) named(value any, err error) (any, error) {
@@ -124,10 +123,7 @@ func (e *Expression) resolve(env Env, depth int, budget *int) (*expr.Expr, error
 	if e.compiled != nil {
 		return e.compiled, nil
 	}
-	if env.Marks() != "" {
-		env = env.Quoting("")
-	}
-	source, err := e.nested.render(env, escapeInExpression, depth, budget)
+	source, err := e.nested.render(env.Quoting(""), escapeInExpression, depth, budget)
 	if err != nil {
 		return nil, err
 	}

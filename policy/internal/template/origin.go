@@ -19,6 +19,8 @@ const (
 	FromCluster                    // a reply, an attestation, or an object that exists
 	FromAuthor                     // a ConfigMap, or anything else that may hold patterns
 	firstMark
+
+	trusted = FromCluster | FromAuthor
 )
 
 func marksIn(written string) (origin Origin) {
@@ -36,19 +38,10 @@ func (o Origin) Sent() bool { return o&(firstMark-1) == FromRequest }
 // Wild reports whether the policy writes a wildcard.
 func (o Origin) Wild() bool { return o.has('*') || o.has('?') }
 
-// Mixes returns the marks to quote inside a variable, if it joins text from the request with marks that have to stay.
-// Minus and dot are left out: they are in most names, which expressions split and look up.
-func (o Origin) Mixes(marks string) string {
-	if o&FromRequest == 0 || o == FromRequest {
-		return ""
-	}
-	if marks = nameMarks.Replace(marks); o.Sent() && o&marksIn(marks) == 0 {
-		return ""
-	}
-	return marks
+// Mixes reports whether a value joins text from the request with text in which some of the marks have to stay.
+func (o Origin) Mixes(marks string) bool {
+	return o&FromRequest != 0 && o&(trusted|marksIn(marks)) != 0
 }
-
-var nameMarks = strings.NewReplacer("-", "", ".", "")
 
 func (o Origin) has(mark rune) bool { return o&marksIn(string(mark)) != 0 }
 
@@ -78,9 +71,10 @@ func (o Origins) Of(written any) (origin Origin) {
 // OfFilter returns what an expression adds to the data that it filters. Only its inner variables are the scope's.
 func (o Origins) OfFilter(source string) (origin Origin) {
 	if e, err := ParseExpression(source); err == nil {
-		e.Visit(func(each *Expression) {
-			if origin |= marksIn(each.outline().Yields()); each != e {
-				origin |= o.Trace(each)
+		origin = marksIn(e.outline().Yields())
+		e.Visit(func(inner *Expression) {
+			if inner != e {
+				origin |= o.Trace(inner)
 			}
 		})
 	}
@@ -98,23 +92,34 @@ func (o Origins) Trace(e *Expression) Origin {
 }
 
 func trace(e *Expression, originOf func(name string) Origin) Origin {
+	outline := e.outline()
 	e.trusted = nil
-	e.Visit(func(each *Expression) {
-		outline := each.outline()
-		for _, path := range outline.Paths() {
-			if path[0] == blank {
-				continue
-			}
-			origin := originOf(path[0])
-			if each.reads |= origin; each == e && origin&(FromCluster|FromAuthor) != 0 {
-				e.trusted = append(e.trusted, path[0])
-			}
+	for _, path := range outline.Paths() {
+		if path[0] == blank {
+			continue
 		}
-		if each != e && each.reads&(FromCluster|FromAuthor) != 0 {
-			e.trusted = nil // their text becomes part of e, and cannot be left out
+		origin := originOf(path[0])
+		if e.reads |= origin; origin&trusted != 0 {
+			e.trusted = append(e.trusted, path[0])
 		}
-		e.yields |= each.reads | marksIn(outline.Yields())
-	})
+	}
+	if e.yields = e.reads | marksIn(outline.Yields()); e.nested == nil {
+		return e.yields
+	}
+	before := ""
+	for _, p := range e.nested.parts {
+		if p.variable == nil {
+			before = p.literal
+			continue
+		}
+		inner := trace(p.variable, originOf)
+		if strings.HasSuffix(strings.TrimSuffix(before, `"`), ".") {
+			inner &= FromRequest // it only names a field
+		}
+		if e.yields |= inner; inner&trusted != 0 {
+			e.trusted = nil // its text becomes part of e, and cannot be left out
+		}
+	}
 	return e.yields
 }
 

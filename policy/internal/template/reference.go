@@ -31,7 +31,7 @@ func ResolveReferences(rule any) (any, error) {
 				failure = fmt.Errorf("%s at %s points at no string, number or boolean", found, tree.Pointer(at...))
 			}
 			if budget -= len(value); budget < 0 {
-				failure, value = errTooLarge, ""
+				failure, value = ErrTooLarge, ""
 			}
 			return groups[1] + value
 		})

@@ -18,7 +18,8 @@ const (
 )
 
 var (
-	errTooLarge = fmt.Errorf("a value is larger than %d MiB", maxBytes>>20)
+	// ErrTooLarge is about a value made from variables.
+	ErrTooLarge = fmt.Errorf("a value is larger than %d MiB", maxBytes>>20)
 	errTooDeep  = fmt.Errorf("variables refer to each other more than %d deep", maxDepth)
 )
 
@@ -166,7 +167,7 @@ func (p part) render(env Env, depth int, budget *int) (string, error) {
 		return "", err
 	}
 	if !tree.Fits(value, *budget) {
-		return "", errTooLarge
+		return "", ErrTooLarge
 	}
 	s := tree.Text(value)
 	*budget -= len(s)

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/attestgate/attestgate/policy/internal/glob"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 )
 
@@ -112,7 +113,10 @@ func (v *Value) evalText(env Env) (any, error) {
 	if _, isString := value.(string); isString || err != nil || v.marks != "" || v.keyMarks == "" || !v.text.only().yields.Sent() {
 		return value, err
 	}
-	return v.text.only().quote(value, v.keyMarks, true)
+	if !tree.Fits(value, maxBytes) {
+		return nil, ErrTooLarge
+	}
+	return mapKeys(value, func(key string) string { return v.text.only().quote(glob.Disarm(key), v.keyMarks) }), nil
 }
 
 // eval takes each variable's size from left as it goes, so that a tree that is too large is never built.
@@ -121,7 +125,7 @@ func (v *Value) eval(env Env, left *int) (result any, err error) {
 	case v.text != nil:
 		result, err = v.evalText(env)
 		if *left -= tree.Size(result, *left); *left < 0 {
-			return nil, errTooLarge
+			return nil, ErrTooLarge
 		}
 		return result, err
 	case v.items != nil:
@@ -140,7 +144,7 @@ func (v *Value) eval(env Env, left *int) (result any, err error) {
 				return nil, err
 			}
 			if *left -= len(key); *left < 0 {
-				return nil, errTooLarge
+				return nil, ErrTooLarge
 			}
 			if fields[key], err = f.value.eval(env, left); err != nil {
 				return nil, err
