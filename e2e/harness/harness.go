@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -119,13 +120,24 @@ func Must(t testing.TB, err error) {
 	}
 }
 
-// FreeAddress returns a loopback address that nothing listens on.
+// The ports are below the kernel's own range, from which it could give one to another socket before it is used.
+const firstPort, ports = 20_000, 12_000
+
+var portsTaken atomic.Int32
+
+// FreeAddress returns a loopback address that nothing listens on, and that it has not returned before.
 func FreeAddress(t testing.TB) string {
 	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	Must(t, err)
-	defer listener.Close()
-	return listener.Addr().String()
+	for portsTaken.Load() < ports {
+		// Test programs that share a network start far apart.
+		address := fmt.Sprint("127.0.0.1:", firstPort+(os.Getpid()*997+int(portsTaken.Add(1)))%ports)
+		if listener, err := net.Listen("tcp", address); err == nil {
+			Must(t, listener.Close())
+			return address
+		}
+	}
+	t.Fatal("no port is free")
+	return ""
 }
 
 // ReadFile returns the text of a file.
