@@ -178,6 +178,11 @@ var trials = []trial{
 		return in.admit("/mutate", "mutate: {foreach: [{list: request.object.spec.containers, patchStrategicMerge: {spec: {containers: [{(name): '{{ element.name }}', tty: true}]}}}]}",
 			pod(`"containers":[`+strings.Join(containers, ",")+"]"), 0)
 	}},
+	{"failing fields", 500_000, 530_000, "failed at path", func(in inputs, count int) []string {
+		violator := pod(`"a":` + list("1", count))
+		review := `{"request":{"uid":"1","kind":{"version":"v1","kind":"Pod"},"operation":"UPDATE","object":` + violator + `,"oldObject":` + violator + `}}`
+		return []string{os.Args[0], "handle", in.policy("validate: {pattern: {spec: {a: [0]}}}"), in.file(review), "/validate"}
+	}},
 	{"value size", 8<<20 - 1024, 8<<20 + 8, "8 MiB", func(in inputs, size int) []string {
 		return in.admit("/validate", "validate: {"+denyIf(strings.Repeat("{{ request.object.spec.a }}", 8))+"}", pod(`"a":"`+strings.Repeat("x", size/8)+`"`), 0)
 	}},
