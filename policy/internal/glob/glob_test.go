@@ -31,8 +31,24 @@ func TestMatchAgreesWithRegexp(t *testing.T) {
 func FuzzMatch(f *testing.F) {
 	f.Add(`*.example.com/?\*`, "a.example.com/é\\\n")
 	f.Fuzz(func(t *testing.T, pattern, s string) {
-		if Match(pattern, s); utf8.ValidString(pattern) && utf8.ValidString(s) {
+		if Match(pattern, s); utf8.ValidString(pattern) && Disarm(pattern) == pattern && utf8.ValidString(s) {
 			agreeWithRegexp(t, pattern, s)
+		}
+	})
+}
+
+func FuzzQuote(f *testing.F) {
+	f.Add("a*\xb1?é", "a*\xb1?é")
+	f.Add("*", "a")
+	f.Add("\uFDD0", "*")
+	f.Fuzz(func(t *testing.T, s, other string) {
+		if !strings.ContainsFunc(s, func(r rune) bool { return MarkOf(r) != r }) && Disarm(s) != s {
+			t.Error("ordinary text changed")
+		}
+		s = Disarm(s)
+		quoted := Quote(s, func(rune) bool { return true })
+		if Unquote(quoted) != s || !Match(quoted, s) || Match(quoted, other) && Unquote(other) != s {
+			t.Errorf("%q does not stand for itself alone", quoted)
 		}
 	})
 }

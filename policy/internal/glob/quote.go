@@ -16,7 +16,7 @@ const (
 
 // Quote makes the marks for which quoted is true stand for themselves.
 func Quote(s string, quoted func(mark rune) bool) string {
-	return strings.Map(func(r rune) rune {
+	return mapRunes(func(r rune) rune {
 		if i := strings.IndexRune(Marks, r); i >= 0 && quoted(r) {
 			return firstQuoted + rune(i)
 		}
@@ -25,7 +25,7 @@ func Quote(s string, quoted func(mark rune) bool) string {
 }
 
 // Unquote undoes [Quote].
-func Unquote(s string) string { return strings.Map(MarkOf, s) }
+func Unquote(s string) string { return mapRunes(MarkOf, s) }
 
 // MarkOf returns the mark that r is the quoted form of, or else r.
 func MarkOf(r rune) rune {
@@ -37,12 +37,27 @@ func MarkOf(r rune) rune {
 
 // Disarm replaces what would pass for a quoted mark in text that has not been quoted yet.
 func Disarm(s string) string {
-	return strings.Map(func(r rune) rune {
+	return mapRunes(func(r rune) rune {
 		if MarkOf(r) != r {
 			return utf8.RuneError
 		}
 		return r
 	}, s)
+}
+
+// mapRunes is strings.Map that keeps bytes which are no UTF-8, as decoded base64 has.
+func mapRunes(f func(rune) rune, s string) string {
+	var mapped []byte
+	done := 0
+	for i, r := range s {
+		if to := f(r); to != r {
+			mapped, done = utf8.AppendRune(append(mapped, s[done:i]...), to), i+utf8.RuneLen(r)
+		}
+	}
+	if done == 0 {
+		return s
+	}
+	return string(mapped) + s[done:]
 }
 
 func startsQuoted(pattern string, mark byte) bool {

@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"testing"
 
+	"github.com/attestgate/attestgate/policy/internal/glob"
 	"github.com/attestgate/attestgate/policy/internal/tree"
 	"github.com/attestgate/attestgate/policy/internal/treetest"
 )
@@ -73,11 +74,12 @@ func TestVerdictsAreStableAndWriteNothing(t *testing.T) {
 func FuzzScalar(f *testing.F) {
 	f.Add(">=1Gi & <2Gi | 1!-5", "3")
 	f.Add("!", "")
+	f.Add("0&\xb1", "")
 	f.Fuzz(func(t *testing.T, pattern, value string) {
-		if verdict(pattern, pattern) != "pass" {
+		if verdict(pattern, glob.Unquote(pattern)) != "pass" || verdict(glob.Disarm(pattern), glob.Disarm(pattern)) != "pass" {
 			t.Error("a pattern does not match its own text")
 		}
-		if verdict(pattern, value) == "pass" && verdict(pattern+"|other", value) != "pass" && pattern != value {
+		if verdict(pattern, value) == "pass" && verdict(pattern+"|other", value) != "pass" && glob.Unquote(pattern) != value {
 			t.Error("one more alternative took a match away")
 		}
 	})
